@@ -62,6 +62,9 @@ def test_json_survives_a_forum(saved):
         YAML * 2,
         f"---\n{YAML}---\n# nothing\n--- # next\n{YAML}...\n",
         f"$ one\n{YAML}$ two\n{JSON}",
+        f"{YAML}...\n{YAML}",
+        f"{YAML}\nThe other one is this.\n\n{YAML}",
+        YAML + "kind: Pod\n" + YAML.replace("kind: Pod\n", ""),
         f"{JSON}==== START logs for container a ====\n{LINE}{{\n{YAML}x==== END logs for container a ====\n{JSON}",
     ],
 )
@@ -109,6 +112,30 @@ def test_jobs_logs_and_descriptions_are_text_alone(text):
 def test_damage_is_named_with_its_cause_and_no_part_passes_for_the_whole(saved, cause):
     assert f"saved {cause}" in damage(read(saved))
     assert not values(read(saved))
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+@pytest.mark.parametrize("below", ["  name", "spec", "  - 80"])
+@pytest.mark.parametrize("gap", ["...\n", "\n...\n\n...\n", "\n[...]\n\n", "<snip>\n\n", "Slow.\nToo slow.\n"])
+def test_yaml_that_was_shortened_or_interrupted_does_not_pass_for_whole(gap, below, indent):
+    contents = read(textwrap.indent(YAML.replace(below, gap + below), indent))
+    assert (values(contents), bool(damage(contents))) == ([], True)
+
+
+def test_a_gap_in_yaml_is_told_by_its_line_and_loses_only_its_own_object():
+    contents = read(f"{YAML}---\n{YAML}---\n{YAML}".replace("spec", "...\nspec", 1))
+    assert (values(contents), damage(contents)) == (
+        [POD, POD],
+        "saved is not whole: at line 7, a part was left out (...).",
+    )
+
+
+@pytest.mark.parametrize(
+    "after", ["\nMy kubelet has:\n\n  maxPods: 9\n", "$ cat x\n\n  a: b\n", "Why?\n\n- one\n- two\n"]
+)
+def test_what_follows_yaml_is_not_taken_for_the_rest_of_it(after):
+    contents = read(YAML + after)
+    assert (values(contents), damage(contents)) == ([POD], "")
 
 
 @pytest.mark.parametrize("saved", [LINE + LINE[:40] + "\n" + LINE, JSON + JSON.replace(",", "", 1) + JSON])

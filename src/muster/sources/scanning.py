@@ -74,8 +74,11 @@ class Scan:
             elif lead["yaml"] and not in_hcl:
                 yield from self._yaml_from(lead.start(), lead["indent"] or b"")
             elif lead["fragment"] and not in_hcl:
-                yield self._damage(lead.start(), f"{self._origin} is not whole: its JSON has lost its beginning.")
+                yield self._damage(lead.start(), self._headless("JSON"))
         self._take(len(content), len(content))
+
+    def _headless(self, language: str) -> str:
+        return f"{self._origin} is not whole: its {language} has lost its beginning."
 
     def _pass(self, end: re.Pattern[bytes]) -> bool:
         found = end.search(self._content, self._position)
@@ -102,7 +105,7 @@ class Scan:
                 yield self._damage(start, str(error), None if spans_lines else line_end)
             return
         if _INSIDE.match(content, end):
-            yield self._damage(start, f"{self._origin} is not whole: its JSON has lost its beginning.")
+            yield self._damage(start, self._headless("JSON"))
         elif end - start < HEAD_BYTES and _LOG_RECORD.match(content, start, end):
             self._position = end
         else:
@@ -123,10 +126,7 @@ class Scan:
     def _yaml_from(self, start: int, indent: bytes) -> Iterator[Document | Damage]:
         if start < self._no_yaml_before:
             return
-        # A stray line with more YAML under it is damage. To end there would pass off a part as the whole.
-        goes_on = rb"%s(?:[ \t#{}]|-(?:\s|--)|\.\.\.|%s)|[ \t\r]*$" % (indent, _KEY)
-        stray = rb"(?![ \t]*(?:```|~~~)).*\n%s(?: +[\w\"'-]|- |(?:metadata|spec|status):)" % indent
-        ending = re.compile(rb"\n(?!%s|%s)" % (goes_on, stray), re.MULTILINE).search(self._content, start)
+        ending = _yaml_ending(indent).search(self._content, start)
         end = ending.start() + 1 if ending else len(self._content)
         self._no_yaml_before = end
         if _OBJECT_KEY.search(self._content, start, end):
@@ -141,12 +141,23 @@ class Scan:
         lines_above = self._lines.before(start)
         self._take(start, end)
         if indent and not before.strip() and _lies_outside(self._content[end:], indent):
-            yield Damage(self._origin, f"{self._origin} is not whole: its YAML has lost its beginning.")
+            yield Damage(self._origin, self._headless("YAML"))
             self._take(end, len(self._content))
             return
         if indent:
             yaml = memoryview(re.sub(rb"(?m)^" + indent, b"", yaml))
         yield from read_yaml(self._origin, yaml, lines_above)
+
+
+def _yaml_ending(indent: bytes) -> re.Pattern[bytes]:
+    """Stray lines with more YAML under them are damage. To end there would pass off a part as the whole."""
+    goes_on = rb"%s(?:[ \t#{}]|-(?:\s|--)|\.\.\.|%s)|[ \t\r]*$" % (indent, _KEY)
+    unfenced, section = rb"(?![ \t]*(?:```|~~~))", rb"(?:metadata|spec|status):"
+    stray = rb"%s.*\n%s(?: +[\w\"'-]|- |%s)" % (unfenced, indent, section)
+    # A prompt, or words that end in a colon, bring in something new.
+    remark = rb"%s(?!%s|.*(?:[$#] |:[ \t\r]*$)).*\n(?:[ \t\r]*\n){0,5}+" % (unfenced, goes_on)
+    strays = rb"(?:%s){1,5}%s(?:(?: +| *- +)%s|  +- |%s)" % (remark, indent, _KEY, section)
+    return re.compile(rb"\n(?!%s|%s|%s)" % (goes_on, stray, strays), re.MULTILINE)
 
 
 def _lies_outside(rest: memoryview, indent: bytes) -> bool:

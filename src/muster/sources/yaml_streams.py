@@ -1,7 +1,7 @@
 """Splits YAML into documents, and a long list into chunks, so that a dump is never one tree in memory."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ _MARGIN = rb"(?:(?P<marker>---|\.\.\.)(?=\s|\Z)|(?P<key>[A-Za-z][\w.-]*):(?=\s|\
 _FIRST_LINE = re.compile(_MARGIN)
 _LATER_LINE = re.compile(rb"\n" + _MARGIN)
 _ITEMS = re.compile(rb"items: *\n( *- )")
+_IDENTITY = frozenset((b"apiVersion", b"kind"))
 _NOTHING = re.compile(rb"(?:\s|#.*|%.*)*+\Z")
 
 
@@ -23,15 +24,19 @@ class _Span(NamedTuple):
     end: int
     keys: dict[bytes, int]
     """Where each key at the margin starts."""
+    gap: int | None = None
+    """Where a `...` stands for lines that were left out."""
 
 
 def read_yaml(origin: str, yaml: memoryview, lines_above: int = 0) -> Iterator[Document | Damage]:
     if b"\r" in bytes(yaml[:HEAD_BYTES]):
         yaml = memoryview(with_line_feeds(bytes(yaml)))
     stream = _Stream(origin, yaml)
-    for span in _documents(yaml):
+    for span in _rejoined(yaml, _documents(yaml)):
         head = bytes(yaml[span.start : min(span.end, span.start + HEAD_BYTES)])
-        if _NOTHING.match(yaml, span.start, span.end):
+        if span.gap is not None:
+            line = lines_above + stream.lines.before(span.gap) + 1
+            yield Damage(origin, f"{origin} is not whole: at line {line}, a part was left out (...).", head)
             continue
         if _is_cut_list(yaml, span):
             yield Damage(origin, f"{origin} is cut off: its List ends before its `kind`. Save it again.", head)
@@ -53,12 +58,27 @@ def _documents(yaml: memoryview) -> Iterator[_Span]:
     for line in filter(None, (_FIRST_LINE.match(yaml), *_LATER_LINE.finditer(yaml))):
         key = line["key"]
         at = line.start("key" if key else "marker")
-        if not key or (key in keys and key in (next(iter(keys)), b"apiVersion", b"items")):
+        if not key or (key in keys and key in (next(iter(keys)), b"apiVersion", b"kind", b"items")):
             yield _Span(start, at, keys)
             start, keys = at if key else line.end(), {}
         if key:
             keys[key] = at
     yield _Span(start, len(yaml), keys)
+
+
+def _rejoined(yaml: memoryview, spans: Iterable[_Span]) -> Iterator[_Span]:
+    """Those that hold anything. To YAML a `...` ends a document, but people write it in the middle of an object."""
+    held = None
+    for span in spans:
+        if _NOTHING.match(yaml, span.start, span.end):
+            continue
+        is_rest = yaml[max(span.start - 3, 0) : span.start] == b"..." and not span.keys.keys() >= _IDENTITY
+        if held and is_rest and not _IDENTITY.isdisjoint(held.keys):
+            held = held._replace(end=span.end, gap=held.end if held.gap is None else held.gap)
+            continue
+        yield from filter(None, [held])
+        held = span
+    yield from filter(None, [held])
 
 
 def _is_cut_list(yaml: memoryview, span: _Span) -> bool:
@@ -72,7 +92,7 @@ class _Stream:
     def __init__(self, origin: str, yaml: memoryview) -> None:
         self._yaml = yaml
         self._exact = Converter(origin)
-        self._lines = Lines(yaml)
+        self.lines = Lines(yaml)
 
     def json(self, span: _Span) -> bytes | memoryview:
         items = _ITEMS.match(self._yaml, span.keys[b"items"]) if b"items" in span.keys else None
@@ -121,4 +141,4 @@ class _Stream:
         try:
             return self._exact.json(bytes(self._yaml[start:end]))
         except YamlError as error:
-            raise YamlError(str(error), self._lines.before(start) + error.line) from None
+            raise YamlError(str(error), self.lines.before(start) + error.line) from None
