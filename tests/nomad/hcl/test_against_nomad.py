@@ -18,6 +18,7 @@ true ? false ? 1 : 2 : 3
 "a\n\u00e9\"$${b} %%{c} $d 5%"
 "${attr.kernel.name}-${meta.a-b}-${NOMAD_JOB_NAME}-${other}-${attr["x.y"]}"
 node.unique.name
+["${ meta.a }", "${meta.a }-${  other}", [for v in [{a = 1}] : "${ v.a }"], "${ 1 }x"]
 "%{ for k, v in {b = 1, a = 2} }${k}=${v},%{ endfor }"
 "a %{~ if false } b %{ else ~} c %{ endif } ${~ 1 ~} d"
 "[[:alpha:]]{2}"

@@ -11,6 +11,8 @@ from muster.nomad.hcl.syntax import (
     Literal,
     Loop,
     MistakeError,
+    Name,
+    Path,
     Template,
     Unrendered,
 )
@@ -30,6 +32,7 @@ _CLOSING = re.compile(r"~?\}")
 _KEYWORD = re.compile(r"(?:if|else|endif|endfor)\b")
 _HCL1_INTERPOLATION = re.compile(r'[$%]\{[^{}"\n]{0,500}\}')
 _NODE_VARIABLE = re.compile(r"\$\{(?:attr|meta|node)\.[^\s()]+\}")
+_PADDED = re.compile(r"\$\{( +[\w.-]+ *|[\w.-]+ +)\}")
 _BLANKS = re.compile(r"\s*")
 
 
@@ -98,6 +101,8 @@ class _Reader:
                 if opening[0][0] == "%":
                     return self._directive()
                 inner = self._closed(self._expression())
+                if padded := _PADDED.fullmatch(scanner.text, opening.start(), scanner.at):
+                    inner = _as_written(inner, padded[1])
                 return Template((inner,)) if isinstance(inner, Literal) else inner
         except MistakeError:
             # HCL1 passed on whatever stood between the braces.
@@ -156,6 +161,13 @@ def heredoc(scanner: Scanner, expression: Callable[[], Expression], opening: re.
     finally:
         scanner.end = outer
         scanner.move(close.end())
+
+
+def _as_written(inner: Expression, text: str) -> Expression:
+    """Nomad keeps the spaces around a name that it does not know, and `${ meta.rack }` then names nothing."""
+    if isinstance(inner, Name):
+        return Path(inner, (), text)
+    return Path(inner.start, inner.steps, text) if isinstance(inner, Path) else inner
 
 
 def _strip(parts: list[Expression]) -> None:
