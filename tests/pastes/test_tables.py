@@ -42,6 +42,15 @@ def test_a_cell_that_was_edited_out_is_unknown_and_the_rest_is_read() -> None:
     assert TABLE.rows(text) == [{"NAME": "a", "AGE": "1d"}, {"NAME": "b", "PHASE": "Failed", "AGE": "2d"}]
 
 
+@pytest.mark.parametrize("edit", [("", ""), ("m-1", "a-longer-name")])
+def test_a_padded_row_with_a_cell_of_an_unknown_form_loses_only_that_cell(edit: tuple[str, str]) -> None:
+    rows = [(f"m-{n}", "Failed", "An odd one", "2d", "ip") for n in range(4)]
+    text = aligned([TITLES, *rows, ("blank", "Failed", "", "2 days", "")]).replace(*edit)
+    *odd, blank = TABLE.rows(f"{text}\nit Failed since 2d ago\nx  y  z  1d  ?")
+    assert [(row["PHASE"], row["AGE"], "HOST TYPE" in row) for row in odd] == [("Failed", "2d", False)] * 4
+    assert blank == {"NAME": "blank", "PHASE": "Failed", "HOST TYPE": "", "NODE": ""}
+
+
 def test_a_flattened_table_is_read_past_a_cut() -> None:
     assert [row["NAME"] for row in TABLE.rows("NAME PHASE AGE a Running 1d ... b Failed 2d c Fai")] == ["a", "b"]
 

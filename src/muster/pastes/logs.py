@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from muster.model.diagnosis import Diagnosis
 from muster.model.finding import Finding
-from muster.model.redaction import (
-    without_secrets,
-)
+from muster.model.redaction import without_secrets
 
 _MOST_KEPT = 50_000
 """Lines of each log, counted from its end."""

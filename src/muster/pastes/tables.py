@@ -8,13 +8,15 @@ from typing import TypeAlias
 from msgspec import Struct
 
 Row: TypeAlias = Mapping[str, str]
-"""Cells by title. A blank cell and `<none>` are empty; one that was edited beyond its pattern is left out."""
+"""Cells by title. A blank cell and `<none>` are empty; one that does not fit its pattern is left out."""
 
 _NONE = "<none>"
 _EDITED = r"<[^<>\s]{1,40}>|\[[^\[\]\s]{1,40}\]|\*{3,}|[xX]{3,}|(?i:redacted)"
 _FEWEST_TITLES = 3
 _MOST_TITLES = 24
 _MOST_ADDED = 6
+_MOST_ODD_CELLS = 2
+_PADDING = re.compile(r"  +|\t+")
 _LONGEST_GAP = 2
 """How many lines that are no row may stand between two rows, as `...` does."""
 
@@ -74,6 +76,7 @@ class Table:
         for each in below:
             aligned = _aligned(columns, starts, each)
             rows = [aligned] if aligned else _whole_row(unaligned, each) or list(_run_of_rows(known, each))
+            rows = rows or _padded(columns, starts, each)
             yield from rows
             gap = 0 if rows else gap + bool(each.strip())
             if gap > _LONGEST_GAP:
@@ -88,9 +91,28 @@ def _aligned(columns: Sequence[Column], starts: Sequence[int], line: str) -> Row
     """The cells at the header's offsets, unless an edit has moved them."""
     if any(0 < start < len(line) and line[start - 1] != " " for start in starts):
         return None
-    cells = [line[start:end].rstrip() for start, end in zip(starts, [*starts[1:], None], strict=True)]
-    fits = (_cell(it).fullmatch(cell) if cell else it.may_be_blank for it, cell in zip(columns, cells, strict=True))
-    return _row(columns, cells) if all(fits) else None
+    cells = _cut(starts, line)
+    return _row(columns, cells) if all(map(_fits, columns, cells)) else None
+
+
+def _padded(columns: Sequence[Column], starts: Sequence[int], line: str) -> list[Row]:
+    """Prose has no padding, so a line that has is a row even if a cell or two are of a form that is not known."""
+    cells = _PADDING.split(line.strip())
+    if len(cells) != len(columns):
+        if any(line[start - 2 : start].strip() for start in starts[1:]):
+            return []
+        cells = _cut(starts, line)
+    odd = [cell for column, cell in zip(columns, cells, strict=True) if not _fits(column, cell)]
+    is_row = all(odd) and len(odd) <= _MOST_ODD_CELLS and 2 * len(odd) < sum(map(bool, cells))
+    return [_row(columns, cells)] if is_row else []
+
+
+def _cut(starts: Sequence[int], line: str) -> list[str]:
+    return [line[start:end].rstrip() for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def _fits(column: Column, cell: str) -> bool:
+    return bool(_cell(column).fullmatch(cell)) if cell else column.may_be_blank
 
 
 def _whole_row(columns: tuple[Column, ...], line: str) -> list[Row]:

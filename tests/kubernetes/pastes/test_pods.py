@@ -68,3 +68,14 @@ def test_a_pod_in_a_table_and_its_description_are_one():
 
 def test_the_command_names_the_pod_of_bare_events():
     assert found("$ kubectl -n shop describe pod web-1 | tail\n" + events())[0][1] == "pod/shop/web-1"
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [listed("test|1s|Normal|Scheduled|pod/web-1|Successfully assigned test/web-1 to w1")],
+        [table("NAMESPACE|NAME|READY|STATUS|RESTARTS|AGE", "test|web-1|1/1|Running|0|9m"), described()],
+    ],
+)
+def test_a_pod_of_the_same_name_in_another_namespace_hides_no_refusal(texts):
+    assert found(*texts) == [("capacity-exhausted", "pod/shop/web-1", "suspected")]

@@ -34,6 +34,12 @@ def serving(name, age, condition, host="a"):
     [
         (nodes("a|NotReady|5d"), "node-down", "node/a", "suspected"),
         (nodes(*(f"{name}|NotReady|5d" for name in "abcd")), "node-down", "node/a", "suspected"),
+        (
+            table("NAME|STATUS|ROLES|AGE|VERSION|INTERNAL-IP", "a|NotReady|GPU|5d|v1.30.1|10.***.1"),
+            "node-down",
+            "node/a",
+            "suspected",
+        ),
         (machines("m|Failed|1m|"), "machine-failed", f"{API}/m", "proven"),
         (machines("m|Provisioning|20m|"), "machine-provisioning-stuck", f"{API}/m", "suspected"),
         (machines("m||20m|"), "machine-provisioning-stuck", f"{API}/m", "suspected"),
@@ -74,6 +80,8 @@ def test_a_table_gives_away_a_fault(text, code, subject, certainty):
         requests(serving("old", "20m", "Pending"), serving("later", "9m", "Approved,Issued")),
         table("NAME|AGE|REQUESTOR|CONDITION", "ann|9m|admin|Pending"),
         "web-1 0/1 Pending 0 9m",
+        "web-1 0/1 OutOfnvidia.com/gpu 0 9m",
+        table("NAME|CLUSTER|PROVIDER ID|PHASE|AGE|VERSION", "m|far|aws:///a/i-1|Provisioning|50m|v1.33.0"),
     ],
 )
 def test_a_table_without_a_fault_is_no_clean_bill_of_health(text, complete):

@@ -19,11 +19,10 @@ from muster.kubernetes.objects.node import (
     Taint,
 )
 from muster.kubernetes.objects.quantity import QuantityError, exact
-from muster.kubernetes.pastes.rows import NodeRow, PodRow
+from muster.kubernetes.pastes.rows import NAME, NodeRow, PodRow
 from muster.pastes.transcript import Block
 
-_NAME = r"[a-z0-9][\w<>*.-]{0,252}"
-_OPENING = re.compile(rf"(?<!\S)Name: ({_NAME}|<[\w-]{{1,40}}>) (?=Roles?:)")
+_OPENING = re.compile(rf"(?<!\S)Name: ({NAME}|<[\w-]{{1,40}}>) (?=Roles?:)")
 _TITLE = re.compile(
     r"(?<!\S)(Roles?|Labels|Annotations|CreationTimestamp|Taints|Unschedulable|Lease|Phase|Conditions|Addresses"
     r"|Capacity|Allocatable|System Info|PodCIDRs?|ProviderID|Non-terminated Pods|Allocated resources|Events):(?!\S)"
@@ -36,7 +35,7 @@ _TAINT = re.compile(rf"({_KEY})(?:=([\w.-]{{0,63}}))?:(NoSchedule|PreferNoSchedu
 _ANNOTATION = re.compile(r"(?<!\S)([\w.-]{1,253}/[\w.-]{1,63})(?::(?!\S)|=)")
 _ANNOTATIONS_USED = ("machineconfiguration.openshift.io/", MACHINE_ANNOTATION)
 _ADDRESS = re.compile(r"(?<!\S)((?:In|Ex)ternal(?:IP|DNS)|Hostname): ([\w.:-]+)(?!\S)(?<!:)")
-_POD = re.compile(rf"(?<!\S)([a-z0-9][a-z0-9-]{{0,62}}) ({_NAME})(?: [\w.]{{1,40}} \([0-9]+%\)){{4}}")
+_POD = re.compile(rf"(?<!\S)([a-z0-9][a-z0-9-]{{0,62}}) ({NAME})(?: [\w.]{{1,40}} \([0-9]+%\)){{4}}")
 _OWN_SECTIONS = re.compile(r"Non-terminated Pods:|Allocated resources:|\b(?:Memory|Disk)Pressure (?:True|False|Unk)")
 
 
@@ -51,7 +50,7 @@ class Description(Struct, frozen=True):
 
 def descriptions(block: Block) -> Iterator[Description]:
     before, *named = _OPENING.split(" ".join(block.output.split()))
-    asked = re.search(rf" describe (?:no|nodes?)[ /]({_NAME})(?: ?\|.*)?$", " ".join(block.command))
+    asked = re.search(rf" describe (?:no|nodes?)[ /]({NAME})(?: ?\|.*)?$", " ".join(block.command))
     if _OWN_SECTIONS.search(before) or (asked and _TITLE.search(before) and not named):
         yield _description(asked[1] if asked else None, before)
     for name, text in zip(named[::2], named[1::2], strict=True):

@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from muster.kubernetes.objects.csr import Purpose
 
+NAME = r"[a-z0-9][\w<>*.-]{0,252}"
+"""An object's name, of which a part may be blacked out."""
+
 
 class NodeRow(Struct, frozen=True, kw_only=True):
     name: str

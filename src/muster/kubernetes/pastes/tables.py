@@ -7,7 +7,7 @@ from itertools import pairwise
 from zlib import crc32
 
 from muster.kubernetes.objects.csr import SIGNERS
-from muster.kubernetes.pastes.rows import AnyRow, MachineRow, NodeRow, PodRow, RequestRow
+from muster.kubernetes.pastes.rows import NAME, AnyRow, MachineRow, NodeRow, PodRow, RequestRow
 from muster.pastes.tables import Column, Row, Table
 from muster.pastes.transcript import Block
 
@@ -16,7 +16,7 @@ _SECONDS = {"y": 365 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(?:[0-9]{1,4}[ydhms]){1,2}"
 _NO_SPAN = rf"(?!{_SPAN}(?!\S))"
 # Asked for several kinds at once, kubectl puts its kind before each name.
-_OBJECT = rf"{_NO_SPAN}(?:[a-z][a-z0-9.]{{0,80}}/)?[a-z0-9][\w<>*.-]{{0,252}}"
+_OBJECT = rf"{_NO_SPAN}(?:[a-z][a-z0-9.]{{0,80}}/)?{NAME}"
 _WORD = rf"{_NO_SPAN}\w[\w.-]{{0,80}}"
 _PHASES = "Provisioning|Provisioned|Running|Deleting|Failed"
 _NEVER_NONE = ("NAME", "AGE", "STATUS", "CONDITION", "PHASE", "INSTANCE", "READY")
@@ -125,7 +125,7 @@ _PODS = Table(
         _NAMESPACE,
         _NAME,
         Column("READY", "[0-9]+/[0-9]+"),
-        Column("STATUS", r"[A-Z][\w:/]{0,80}"),
+        Column("STATUS", r"[A-Z][\w:/.-]{0,80}"),
         Column("RESTARTS", r"[0-9]+(?: \(\S+ ago\))?"),
         _AGE,
         Column("IP", _ADDRESS),
@@ -198,8 +198,9 @@ def _machine(row: Row, namespace: str | None, *, is_openshift: bool) -> MachineR
         is_openshift=is_openshift,
         phase=row.get("PHASE"),
         instance_state=row.get("STATE"),
+        # Cluster API's nodes are mostly in another cluster than its Machines, so their names are not taken.
         node_name=row.get("NODE"),
-        provider_id=row.get("PROVIDERID"),
+        provider_id=row.get("PROVIDERID") or row.get("PROVIDER ID"),
         age=_age(row),
     )
 
