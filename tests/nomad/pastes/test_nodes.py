@@ -169,3 +169,22 @@ def test_an_aligned_row_may_have_spaces_in_its_name_or_class():
     rows = [("0000000a", "dc1", "Jo's MacBook", "<none>"), ("0000000b", "dc1", "w2", "high mem")]
     nodes = pasted(table(LAYOUTS[0], *((*it, "false", "down") for it in rows))).cluster.nodes
     assert [(it.name, it.node_class) for it in nodes] == [("Jo's MacBook", ""), ("w2", "high mem")]
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        (node_status(), "fail"),
+        (node_status().replace("Class", "...\nClass"), "unknown"),
+        ("$ nomad node status 1 | grep -v Pool\n" + node_status(), "unknown"),
+    ],
+)
+def test_a_pool_that_is_not_shown_is_the_default_only_if_no_line_was_left_out(text, result):
+    assert results(why(pasted(text), constraint=("${node.pool}", "=", "gpu")), "constraint") == {result}
+
+
+@pytest.mark.parametrize(("drain", "is_draining"), [("false", False), ("true", True)])
+def test_a_later_list_says_whether_a_drain_still_goes_on(drain, is_draining):
+    earlier = node_status(head={"Drain": "true; no deadline"})
+    (read,) = pasted(earlier, node_list(LAYOUTS[1], {"Name": "edge-1", "Drain": drain})).cluster.nodes
+    assert (read.drain, read.drain_strategy is not None) == (is_draining, is_draining)

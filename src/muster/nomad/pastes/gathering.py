@@ -148,6 +148,7 @@ def _merged(held: Node, pasted: Node) -> Node:
         create_index=held.create_index,
         status=state.status or held.status,
         drain=state.drain,
+        drain_strategy=(state.drain_strategy or fuller.drain_strategy) if state.drain else None,
         scheduling_eligibility=state.scheduling_eligibility or held.scheduling_eligibility,
     )
 

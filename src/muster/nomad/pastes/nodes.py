@@ -71,7 +71,9 @@ def is_node(record: Record) -> bool:
 
 def single_node(record: Record, *, is_filtered: bool) -> Node:
     """`is_filtered` says that the output went through a pipe, so that any line may be missing."""
-    node = _node(record.head)
+    # Where no line was left out, a node without a pool is of a version that has none.
+    may_lack_lines = is_filtered or record.is_head_cut
+    node = _node({"Node Pool": "...", **record.head} if may_lack_lines else record.head)
     attributes, meta = record.pairs("Attributes"), record.pairs("Meta")
     edited = {
         f"${{{table}.{key}}}"
@@ -119,7 +121,7 @@ def _node(cells: Mapping[str, str]) -> Node:
         name=name,
         datacenter=cells["DC"],
         node_class=cells["Class"],
-        node_pool=cells.get("Node Pool", ""),
+        node_pool="" if is_edited(pool := cells.get("Node Pool", "")) else pool,
         status=status[0] if status else "",
         scheduling_eligibility=cells.get("Eligibility", ""),
         drain=drain.startswith("true"),

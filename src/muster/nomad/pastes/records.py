@@ -39,6 +39,7 @@ class Record(Struct, frozen=True):
     before: str
     """The text between the record before it and this one."""
     is_flattened: bool
+    is_head_cut: bool
 
     def pairs(self, title: str) -> dict[str, str]:
         """A section of `key = value`, such as the attributes."""
@@ -67,6 +68,7 @@ def records(output: str) -> Iterator[Record]:
             _first_of_each(titled[::2], titled[1::2]),
             text[previous : start.start()],
             is_flattened,
+            is_cut(head),
         )
         previous = start.start()
 
