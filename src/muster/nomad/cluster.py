@@ -135,6 +135,10 @@ class Cluster:
     def allocations_of(self, job: Job) -> Sequence[Allocation]:
         return self._allocations_by_job.get((job.namespace, job.id), ())
 
+    def allocations_under(self, job: tuple[str, str]) -> Sequence[Allocation]:
+        """By namespace and ID, for a job that may not have been read."""
+        return self._allocations_by_job.get(job, ())
+
     def evaluations_of(self, job_subject: str) -> Sequence[Evaluation]:
         return self._evaluations_by_job.get(job_subject, ())
 

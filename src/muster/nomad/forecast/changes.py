@@ -16,9 +16,10 @@ from muster.nomad.forecast.migration import Migration
 from muster.nomad.forecast.run import Run
 from muster.nomad.forecast.scene import Scene
 from muster.nomad.forecast.search import worst_run
-from muster.nomad.forecast.telling import refused_needs
+from muster.nomad.forecast.telling import refusal_of
 from muster.nomad.objects.job import Rollout
-from muster.nomad.placement.fixes import near_misses, trials
+from muster.nomad.placement.fixes import trials
+from muster.nomad.placement.misses import easiest_first
 
 _MOST_COPIED = 3
 _MOST_FIXES = 3
@@ -84,7 +85,7 @@ def _more_parallel(scene: Scene, migration: Migration) -> tuple[str, Scene]:
 
 def _fixes(drain: Drain, run: Run, migration: Migration) -> Iterator[tuple[str, Scene]]:
     scene, workload = drain.scene, migration.workload
-    misses = near_misses(run.fleet, refused_needs(run, migration), drain.targets)
+    misses = easiest_first(run.fleet, refusal_of(drain, run, migration).needs, drain.targets)
     for trial in trials(run.fleet, workload.ask, misses):
         cluster = changed(scene.cluster, nodes=tuple(host.node for host in trial.fleet.hosts))
         amended = {**scene.amended, (trial.ask.job, trial.ask.group): trial.ask}

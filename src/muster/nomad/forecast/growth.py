@@ -13,15 +13,10 @@ from muster.nomad.forecast.eviction import Treatment
 from muster.nomad.forecast.run import Arrival, played
 from muster.nomad.forecast.scene import Scene
 from muster.nomad.objects.allocation import (
-    AllocatedResources,
     Allocation,
     DeploymentStatus,
-    HeldDevice,
-    SharedHolding,
-    TaskHolding,
 )
 from muster.nomad.objects.node import Node
-from muster.nomad.objects.resources import Cpu, Memory, Network, Port
 from muster.nomad.placement.placing import openings, replica_of
 
 
@@ -83,13 +78,6 @@ def _with_system_jobs(scene: Scene, nodes: NodeSet) -> Scene:
 def _allocations(scene: Scene, arrivals: Iterable[Arrival]) -> Iterator[Allocation]:
     for number, arrival in enumerate(arrivals, len(scene.cluster.allocations)):
         held = arrival.holding
-        task = TaskHolding(
-            Cpu(held.cpu, reserved_cores=tuple(held.cores)),
-            Memory(held.memory),
-            (Network(mbits=held.bandwidth),),
-            (HeldDevice(tuple(held.devices)),),
-        )
-        shared = SharedHolding(held.disk, ports=tuple(Port(value=port, host_ip=ip) for ip, port in held.sockets))
         yield Allocation(
             id=f"forecast-{number}",
             name=f"{held.job[1]}.{held.group}[{held.index}]",
@@ -100,5 +88,5 @@ def _allocations(scene: Scene, arrivals: Iterable[Arrival]) -> Iterator[Allocati
             client_status="running",
             desired_status="run",
             deployment_status=DeploymentStatus(healthy=True),
-            allocated_resources=AllocatedResources({held.group: task}, shared=shared),
+            allocated_resources=held.as_allocated(),
         )

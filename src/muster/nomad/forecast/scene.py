@@ -14,6 +14,7 @@ from muster.nomad.forecast.eviction import treatment_of
 from muster.nomad.forecast.migration import Migration
 from muster.nomad.forecast.preemption import PRIORITY_GAP
 from muster.nomad.forecast.queue import Queue, served, with_room
+from muster.nomad.forecast.refusal import Refusal
 from muster.nomad.forecast.workload import Replica, Workload
 from muster.nomad.objects.job import Group, Job
 from muster.nomad.objects.server import Server
@@ -171,6 +172,11 @@ class Scene:
     @cached_property
     def routines(self) -> dict[tuple[Workload, int], Migration]:
         """Migrations that have been played with room assured, by group and the number of replicas that leave."""
+        return {}
+
+    @cached_property
+    def refusals(self) -> dict[tuple[Workload, int | None], Refusal]:
+        """On `start`, by group and, where that matters, the replica's number."""
         return {}
 
     @cached_property

@@ -12,11 +12,10 @@ from muster.nomad.forecast.cautions import cautions
 from muster.nomad.forecast.drain import Drain, Prospect
 from muster.nomad.forecast.eviction import Treatment
 from muster.nomad.forecast.migration import Migration
+from muster.nomad.forecast.refusal import Refusal
 from muster.nomad.forecast.run import Run
 from muster.nomad.forecast.search import worst_run
 from muster.nomad.forecast.workload import Workload
-from muster.nomad.placement.fixes import near_misses
-from muster.nomad.placement.need import Need
 from muster.nomad.placement.placing import next_needs
 from muster.nomad.placement.unread import unread
 
@@ -58,9 +57,14 @@ def forecast_of(drain: Drain, names: Sequence[str]) -> Forecast:
     )
 
 
-def refused_needs(run: Run, migration: Migration) -> tuple[Need, ...]:
-    """Those of a replica that found no node."""
-    return next_needs(run.fleet, migration.workload.ask, (migration.unplaced or migration.pending)[0].number)
+def refusal_of(drain: Drain, run: Run, migration: Migration) -> Refusal:
+    """Of a replica that found no node."""
+    scene, workload = drain.scene, migration.workload
+    number = (migration.unplaced or migration.pending)[0].number if scene.reach(workload)[1] else None
+    known = scene.refusals if run.fleet is scene.start else {}
+    if (refusal := known.get((workload, number))) is None:
+        refusal = known[workload, number] = Refusal(run.fleet, next_needs(run.fleet, workload.ask, number))
+    return refusal
 
 
 def _unread(drain: Drain) -> Iterator[Unknown]:
@@ -80,10 +84,9 @@ def _unread(drain: Drain) -> Iterator[Unknown]:
 
 def doubts(drain: Drain, run: Run, migration: Migration) -> list[Unknown]:
     """The facts that might show room for a replica that found none."""
-    fleet, needs = run.fleet, refused_needs(run, migration)
-    undecided = drain.targets & ~fleet.failing(*needs) & ~fleet.passing(needs)
-    if undecided or not fleet.cluster.is_whole(Kind.NODES):
-        return list(islice(unread(fleet, migration.workload.subject, needs), _MOST_UNREAD))
+    refusal = refusal_of(drain, run, migration)
+    if refusal.undecided & drain.targets or not drain.scene.cluster.is_whole(Kind.NODES):
+        return list(islice(unread(run.fleet, migration.workload.subject, refusal.needs), _MOST_UNREAD))
     return []
 
 
@@ -139,16 +142,8 @@ def _shortfall(drain: Drain, run: Run, migration: Migration) -> Shortfall:
     elif workload.job.is_system:
         summary = f"{cause}."
     else:
-        summary = f"{cause}. {_nearest(drain, run, migration)}"
+        summary = f"{cause}. {refusal_of(drain, run, migration).nearest(drain.targets)}"
     return Shortfall(workload.subject, len(migration.unplaced), f"Group {_name(workload)} {summary}")
-
-
-def _nearest(drain: Drain, run: Run, migration: Migration) -> str:
-    for needs, nodes in near_misses(run.fleet, refused_needs(run, migration), drain.targets):
-        index, need = first(nodes), needs[0]
-        name = run.fleet.cluster.node_names[index]
-        return f"It needs {need.wanted}; the nearest miss is {name} ({need.observed(run.fleet.hosts[index])})."
-    return "No other node is left."
 
 
 def _name(workload: Workload) -> str:

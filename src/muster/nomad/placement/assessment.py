@@ -104,8 +104,7 @@ def _counted(fleet: Fleet, job: Job, ask: Ask, count: Tally, fits: int) -> Place
     )
     if placement.outlook is not Outlook.SHORT:
         return placement
-    needs = next_needs(fleet, ask)
-    undecided = fleet.everywhere & ~fleet.failing(*needs) & ~fleet.passing(needs)
+    undecided = fleet.undecided(next_needs(fleet, ask))
     return replace(placement, undecided=tuple(cluster.node_names[index] for index in members(undecided)))
 
 

@@ -12,7 +12,7 @@ from muster.nomad.placement.ask import Ask
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.host import Host
 from muster.nomad.placement.job_changes import JobChange, job_change
-from muster.nomad.placement.need import Need
+from muster.nomad.placement.misses import Miss, easiest_first
 from muster.nomad.placement.node_changes import LARGE, SLIP, SMALL, NodeChange, node_change
 from muster.nomad.placement.placing import feasible, next_needs
 
@@ -49,13 +49,7 @@ class Trial(Struct, frozen=True):
     ask: Ask
 
 
-def near_misses(fleet: Fleet, needs: Sequence[Need], among: NodeSet) -> list[tuple[tuple[Need, ...], NodeSet]]:
-    """Nodes by the needs that they miss, the nearest to fitting first."""
-    misses = [miss for miss in fleet.by_failures(needs, among).items() if miss[0]]
-    return sorted(misses, key=lambda miss: (len({need.cause for need in miss[0]}), len(miss[0]), -miss[1].bit_count()))
-
-
-def trials(fleet: Fleet, ask: Ask, misses: Sequence[tuple[tuple[Need, ...], NodeSet]]) -> Iterator[Trial]:
+def trials(fleet: Fleet, ask: Ask, misses: Sequence[Miss]) -> Iterator[Trial]:
     """The cheapest first."""
     before = feasible(fleet, ask)
     for plan in _plans(fleet, misses[:_MOST_KINDS_OF_MISS])[:_MOST_TRIALS]:
@@ -65,14 +59,14 @@ def trials(fleet: Fleet, ask: Ask, misses: Sequence[tuple[tuple[Need, ...], Node
 
 
 def smallest_fixes(fleet: Fleet, ask: Ask, among: NodeSet) -> tuple[Fix, ...]:
-    misses = near_misses(fleet, next_needs(fleet, ask), among)
+    misses = easiest_first(fleet, next_needs(fleet, ask), among)
     found = list(_one_more_node(fleet, ask, misses))
     found += ((trial.cost, trial.opened, trial.summary) for trial in trials(fleet, ask, misses))
     found.sort(key=lambda each: (each[0], -each[1].bit_count(), each[2]))
     return tuple(Fix(summary, opened.bit_count()) for _, opened, summary in found[:_MOST_FIXES])
 
 
-def _plans(fleet: Fleet, misses: Sequence[tuple[tuple[Need, ...], NodeSet]]) -> list[_Plan]:
+def _plans(fleet: Fleet, misses: Sequence[Miss]) -> list[_Plan]:
     """For each node, a plan that leans on changing it and one that leans on changing the job. Cheapest first."""
     plans: dict[tuple[str, ...], _Plan] = {}
     for needs, nodes in misses:
@@ -124,9 +118,7 @@ def _joined(changes: Sequence[NodeChange | JobChange]) -> str:
     return listed(texts, len(texts))
 
 
-def _one_more_node(
-    fleet: Fleet, ask: Ask, misses: Sequence[tuple[tuple[Need, ...], NodeSet]]
-) -> Iterator[tuple[float, NodeSet, str]]:
+def _one_more_node(fleet: Fleet, ask: Ask, misses: Sequence[Miss]) -> Iterator[tuple[float, NodeSet, str]]:
     """An empty twin of a node that only lacks room."""
     needs = next_needs(fleet, ask)
     full = (miss for miss in misses if all(need.cause.is_room for need in miss[0]))

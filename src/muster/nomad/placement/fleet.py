@@ -1,9 +1,9 @@
 """The nodes as the scheduler sees them. Each need is judged once, and again only on nodes that change."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial, reduce
+from operator import or_
 
 from muster.model.nodeset import Ladder, NodeSet, all_nodes, by_value, first, members, node_set
 from muster.nomad.cluster import Cluster, Kind
@@ -24,7 +24,7 @@ class Fleet:
     """To try a change, fork the fleet and change the fork. A fleet must not change while a fork of it is in use."""
 
     def __init__(
-        self, catalog: Catalog, hosts: list[Host], homes: Mapping[JobKey, NodeSet], parent: "Fleet | None" = None
+        self, catalog: Catalog, hosts: list[Host], homes: Callable[[JobKey], NodeSet], parent: "Fleet | None" = None
     ) -> None:
         self.catalog = catalog
         self.cluster = catalog.cluster
@@ -47,28 +47,30 @@ class Fleet:
         jobs, quirks = {(job.namespace, job.id): job for job in cluster.jobs}, cluster.quirks
 
         def holdings(node: Node) -> list[Holding]:
-            live = [each for each in cluster.allocations_on(node) if holds_room(each, quirks)]
-            return [holding_of(each, jobs.get((each.namespace, each.job_id)), quirks) for each in live]
+            return [holding_of(it, jobs, quirks) for it in cluster.allocations_on(node) if holds_room(it, quirks)]
 
-        homes: defaultdict[JobKey, NodeSet] = defaultdict(int)
-        for index, node in enumerate(cluster.nodes):
-            bit = 1 << index
-            for allocation in cluster.allocations_on(node):
-                homes[allocation.namespace, allocation.job_id] |= bit
+        positions = {node.id: index for index, node in enumerate(cluster.nodes)}
+
+        @cache
+        def homes(job: JobKey) -> NodeSet:
+            return node_set(positions[it.node_id] for it in cluster.allocations_under(job) if it.node_id in positions)
+
         all_listed = cluster.is_whole(Kind.ALLOCATIONS)
         hosts = [Host(node, partial(holdings, node), quirks, all_listed=all_listed) for node in cluster.nodes]
         for index, old in enumerate(earlier.hosts if earlier else ()):
             node = cluster.nodes[index]
             if earlier and old.node is node and earlier.cluster.allocations_on(node) == cluster.allocations_on(node):
                 hosts[index] = old
-        return cls(Catalog(cluster), hosts, dict(homes))
+        return cls(Catalog(cluster), hosts, homes)
 
     def fork(self) -> "Fleet":
         return Fleet(self.catalog, self.hosts.copy(), self._homes, self)
 
     def settled(self) -> "Fleet":
         """The same as a fleet of its own, which owes nothing to the one that it was forked from."""
-        return Fleet(self.catalog, self.hosts.copy(), {**self._homes, **{it: self._near(it) for it in self._arrivals}})
+        settled = Fleet(self.catalog, self.hosts.copy(), self._homes)
+        settled._arrivals = dict(self._arrivals)
+        return settled
 
     @cached_property
     def free(self) -> Mapping[Dimension, Ladder]:
@@ -152,6 +154,11 @@ class Fleet:
             nodes |= self.verdicts(need).get(False, 0)
         return nodes
 
+    def undecided(self, needs: Sequence[Need]) -> NodeSet:
+        """The nodes that miss no need, and are not known to meet them all."""
+        gaps = (nodes for need in needs for verdict, nodes in self.verdicts(need).items() if isinstance(verdict, Gap))
+        return (doubted := reduce(or_, gaps, 0)) and doubted & ~self.failing(*needs)
+
     def by_failures(self, needs: Iterable[Need], among: NodeSet) -> dict[tuple[Need, ...], NodeSet]:
         """Splits nodes by the needs that they are known to miss."""
         groups: dict[tuple[Need, ...], NodeSet] = {(): among} if among else {}
@@ -210,4 +217,4 @@ class Fleet:
         return verdicts
 
     def _near(self, job: JobKey) -> NodeSet:
-        return self._homes.get(job, 0) | self._arrivals.get(job, 0)
+        return self._homes(job) | self._arrivals.get(job, 0)

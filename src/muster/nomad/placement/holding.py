@@ -1,25 +1,22 @@
 """What one replica takes from its node."""
 
-from collections.abc import Iterable
-from operator import attrgetter
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster.nomad.objects.allocation import AllocatedResources, Allocation
+from muster.nomad.objects.allocation import AllocatedResources, Allocation, HeldDevice, SharedHolding, TaskHolding
 from muster.nomad.objects.job import Job, VolumeRequest
-from muster.nomad.objects.resources import Lifecycle, Network
+from muster.nomad.objects.resources import Cpu, Lifecycle, Memory, Network, Port
 from muster.nomad.quirks import Quirk, Quirks
 
 JobKey: TypeAlias = tuple[str, str]
 """A namespace and a job's ID."""
-Socket: TypeAlias = tuple[str, int]
-"""An address and a port."""
-_SOCKET = attrgetter("host_ip", "value")
+_NOTHING = AllocatedResources()
 
 
-class Holding(Struct, frozen=True, gc=False, kw_only=True):
+class Holding(Struct, frozen=True, gc=False):
     job: JobKey
     group: str
     index: int = 0
@@ -34,10 +31,20 @@ class Holding(Struct, frozen=True, gc=False, kw_only=True):
     cpu: int = 0
     memory: int = 0
     disk: int = 0
+    ports: tuple[Port, ...] = ()
+    """Each with its address."""
     bandwidth: int = 0
     cores: frozenset[int] = frozenset()
-    sockets: frozenset[Socket] = frozenset()
     devices: frozenset[str] = frozenset()
+
+    def as_allocated(self) -> AllocatedResources:
+        task = TaskHolding(
+            cpu=Cpu(self.cpu, reserved_cores=tuple(sorted(self.cores))),
+            memory=Memory(self.memory),
+            networks=(Network(mbits=self.bandwidth),),
+            devices=(HeldDevice(tuple(sorted(self.devices))),),
+        )
+        return AllocatedResources({self.group: task}, shared=SharedHolding(self.disk, ports=self.ports))
 
 
 def phases(tasks: Iterable[tuple[Lifecycle | None, int]], quirks: Quirks) -> tuple[int, int, int]:
@@ -61,35 +68,46 @@ def holds_room(allocation: Allocation, quirks: Quirks) -> bool:
     return allocation.is_wanted if Quirk.FREES_ROOM_EARLY in quirks else allocation.is_live
 
 
-def holding_of(allocation: Allocation, job: Job | None, quirks: Quirks) -> Holding:
+def holding_of(allocation: Allocation, jobs: Mapping[JobKey, Job], quirks: Quirks) -> Holding:
+    """A large fleet has 150,000, so the usual one, whose tasks all run together, takes one pass."""
+    job = jobs.get(key := (allocation.namespace, allocation.job_id))
     group = job.group(allocation.task_group) if job else None
-    bare = Holding(
-        job=(allocation.namespace, allocation.job_id),
-        group=allocation.task_group,
-        index=allocation.index,
-        wanted=allocation.is_wanted,
-        sized=not allocation.is_stub,
-        priority=job.priority if job else None,
-        volumes=tuple((group.volumes or {}).values()) if group else None,
+    held = allocation.allocated_resources or _NOTHING
+    cpu = memory = 0
+    is_plain = not (held.task_lifecycles and any(held.task_lifecycles.values()))
+    for task in held.tasks.values() if held.tasks else ():
+        cpu += task.cpu.cpu_shares
+        memory += task.memory.mb
+        if task.networks or task.devices or task.cpu.reserved_cores:
+            is_plain = False
+    shared = held.shared
+    plain = Holding(
+        key,
+        allocation.task_group,
+        allocation.index,
+        allocation.is_wanted,
+        held is not _NOTHING or not allocation.is_stub,
+        job.priority if job else None,
+        (tuple(group.volumes.values()) if group.volumes else ()) if group else None,
+        cpu,
+        memory,
+        shared.disk_mb,
+        shared.ports or _ports(shared.networks),
     )
-    if held := allocation.allocated_resources:
-        return _with_resources(bare, held, quirks)
-    if old := allocation.resources:
-        return replace(bare, cpu=old.cpu, memory=old.memory_mb, disk=old.disk_mb, sockets=_sockets(old.networks or ()))
-    return bare
+    if held is _NOTHING and (old := allocation.resources):
+        return replace(plain, cpu=old.cpu, memory=old.memory_mb, disk=old.disk_mb, ports=_ports(old.networks))
+    return plain if is_plain else _task_by_task(plain, held, quirks)
 
 
-def _with_resources(bare: Holding, held: AllocatedResources, quirks: Quirks) -> Holding:
+def _task_by_task(plain: Holding, held: AllocatedResources, quirks: Quirks) -> Holding:
     lifecycles, shares_cores = held.task_lifecycles or {}, Quirk.SHARES_CORES in quirks
     networks: list[Network] = []
-    cpu, memory, pinned, bandwidth = [], [], 0, 0
-    cores, devices = bare.cores, bare.devices
+    cpu, memory, pinned = [], [], 0
+    cores, devices = plain.cores, plain.devices
     for name, task in (held.tasks or {}).items():
         when = lifecycles.get(name)
         memory.append((when, task.memory.mb))
-        for network in task.networks or ():
-            networks.append(network)
-            bandwidth += network.mbits or 0
+        networks += task.networks or ()
         # No other task can use a reserved core, so its MHz count for the allocation's whole life.
         if task.cpu.reserved_cores and not shares_cores:
             pinned += task.cpu.cpu_shares
@@ -98,18 +116,13 @@ def _with_resources(bare: Holding, held: AllocatedResources, quirks: Quirks) -> 
             cpu.append((when, task.cpu.cpu_shares))
         for device in task.devices or ():
             devices = devices.union(device.ids or ())
-    if shares_cores:
-        cores = _cores_of_largest_phase(held, quirks)
-    shared = held.shared
-    sockets = frozenset(map(_SOCKET, shared.ports)) if shared.ports else _sockets((*networks, *(shared.networks or ())))
     return replace(
-        bare,
+        plain,
         cpu=pinned + max(phases(cpu, quirks)),
         memory=max(phases(memory, quirks)),
-        disk=shared.disk_mb,
-        bandwidth=bandwidth,
-        cores=cores,
-        sockets=sockets,
+        bandwidth=sum(network.mbits or 0 for network in networks),
+        cores=_cores_of_largest_phase(held, quirks) if shares_cores else cores,
+        ports=plain.ports if held.shared.ports else plain.ports + _ports(networks),
         devices=devices,
     )
 
@@ -121,5 +134,7 @@ def _cores_of_largest_phase(held: AllocatedResources, quirks: Quirks) -> frozens
     return max(map(frozenset, by_phase), key=len) if cores else frozenset()
 
 
-def _sockets(networks: Iterable[Network]) -> frozenset[Socket]:
-    return frozenset([(network.ip, port.value) for network in networks for port in network.ports])
+def _ports(networks: Iterable[Network] | None) -> tuple[Port, ...]:
+    if not networks:
+        return ()
+    return tuple(Port(value=port.value, host_ip=network.ip) for network in networks for port in network.ports)

@@ -138,13 +138,13 @@ class Host:
         return _ports(",".join((self.reserved.networks.reserved_host_ports, *own)))
 
     def taken_ports(self, address: str) -> frozenset[int]:
-        held = [port for each in self.holdings for ip, port in each.sockets if ip == address]
+        held = [port.value for each in self.holdings for port in each.ports if port.host_ip == address]
         return self.reserved_ports(address).union(held)
 
     @cached_property
     def spare_ports(self) -> int:
         """Every address has at least this many dynamic ports free."""
-        return self._unreserved_ports - sum([len(each.sockets) for each in self.holdings])
+        return self._unreserved_ports - sum([len(each.ports) for each in self.holdings])
 
     @cached_property
     def _unreserved_ports(self) -> int:

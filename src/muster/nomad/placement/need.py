@@ -40,7 +40,10 @@ class Cause(StrEnum):
 
     @property
     def is_room(self) -> bool:
-        return self in (Cause.ONE_PER_HOST, Cause.PORT, Cause.CAPACITY)
+        return self in _OF_ROOM
+
+
+_OF_ROOM = frozenset({Cause.ONE_PER_HOST, Cause.PORT, Cause.CAPACITY})
 
 
 class Need(Hashable, Protocol):

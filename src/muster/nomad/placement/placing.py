@@ -7,6 +7,7 @@ from itertools import count, islice
 from msgspec.structs import replace
 
 from muster.model.nodeset import NodeSet, members
+from muster.nomad.objects.resources import Port
 from muster.nomad.placement.ask import Ask
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.holding import Holding
@@ -97,7 +98,8 @@ def replica_of(ask: Ask, host: Host, index: int) -> Holding:
             case TaskPorts() if any(isinstance(other, StaticPort | DynamicPorts) for other in ask.needs):
                 pass  # Nomad then keeps no record of a task's ports, and will give them out again.
             case StaticPort() | DynamicPorts() | TaskPorts():
-                held = replace(held, sockets=held.sockets.union(need.sockets(host)))
+                ports = (Port(value=port, host_ip=address) for address, port in need.sockets(host))
+                held = replace(held, ports=(*held.ports, *ports))
             case Devices(free=True):
                 held = replace(held, devices=frozenset(need.instances(host) or ()))
     return held

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from msgspec import Struct
 
 from muster.model.phrases import counted, listed
-from muster.nomad.placement.holding import Socket
 from muster.nomad.placement.host import Host
 from muster.nomad.placement.need import Cause, Verdict
 from muster.nomad.placement.operators import resolve, spelled
 from muster.nomad.placement.room import room_verdict
 from muster.nomad.quirks import Quirk
+
+Socket: TypeAlias = tuple[str, int]
+"""An address and a port."""
 
 
 class StaticPort(Struct, frozen=True):
@@ -115,7 +117,8 @@ class TaskPorts(Struct, frozen=True, cache_hash=True):
 
 
 def _holders(host: Host, sockets: set[Socket]) -> str | None:
-    if jobs := sorted({f"job/{'/'.join(each.job)}" for each in host.holdings if each.sockets & sockets}):
+    holders = (each for each in host.holdings for port in each.ports if (port.host_ip, port.value) in sockets)
+    if jobs := sorted({f"job/{'/'.join(each.job)}" for each in holders}):
         return f"held by: {listed(jobs)}"
     return "is: reserved by the client" if any(port in host.reserved_ports(ip) for ip, port in sockets) else None
 

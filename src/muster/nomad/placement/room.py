@@ -1,6 +1,6 @@
 """Needs that depend on what already runs: amounts, cores, devices, and keeping replicas apart."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import ClassVar
 
@@ -150,13 +150,14 @@ class DistinctHosts(Struct, frozen=True):
     wanted: ClassVar[str] = "distinct_hosts"
 
     def judge(self, host: Host) -> Verdict:
-        return not self._groups(host) and (host.all_listed or Gap.ALLOCATIONS)
+        return not any(self._rivals(host)) and (host.all_listed or Gap.ALLOCATIONS)
 
     def observed(self, host: Host) -> str:
-        return f"already runs: group {listed(sorted(map(quoted, self._groups(host))))}"
+        return f"already runs: group {listed(sorted({quoted(each.group) for each in self._rivals(host)}))}"
 
-    def _groups(self, host: Host) -> set[str]:
-        return {each.group for each in host.holdings if each.job == self.job and self.group in (None, each.group)}
+    def _rivals(self, host: Host) -> Iterator[Holding]:
+        job, group = self.job, self.group
+        return (each for each in host.holdings if (group is None or each.group == group) and each.job == job)
 
 
 class OnePerNode(Struct, frozen=True):

@@ -18,6 +18,7 @@ from muster.nomad.placement.ask import ask_of
 from muster.nomad.placement.assessment import Assessment, explained, size_up
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.host import Dimension
+from muster.nomad.placement.misses import Miss, nearest_first
 from muster.nomad.placement.need import Cause, Need
 from muster.nomad.placement.placing import feasible, next_needs, place
 from muster.nomad.placement.reported import cause_of, reported
@@ -28,11 +29,11 @@ from muster.nomad.testimony import Failure
 
 SYSTEM_JOB_MATCHES_NOTHING = "system-job-matches-nothing"
 _MOST_EVIDENCE = 3
+_CAUSES = tuple(Cause)
 _NODE_FAULTS = (
     "node-down", "superseded-node", "ready-but-dead", "cloned-identity", "mass-unreachable", "disconnected-forever",
     "stuck-initializing", "plan-rejected-repeatedly", "left-cordoned",
 )  # fmt: skip
-_Miss = tuple[tuple[Need, ...], NodeSet]
 _Suspects = Callable[[tuple[NodeSet, ...], NodeSet], tuple[tuple[str, str], ...]]
 
 
@@ -129,9 +130,9 @@ def _may_be_short(stub: Job) -> bool:
 
 def _shortfall(job: Job, assessment: Assessment, suspects: _Suspects, *, is_update: bool = False) -> Shortfall:
     placement, fleet, cluster = assessment.placement, assessment.filled, assessment.filled.cluster
-    misses = sorted(fleet.by_failures(next_needs(fleet, assessment.ask), fleet.everywhere).items(), key=_distance)
+    misses = nearest_first(fleet, next_needs(fleet, assessment.ask))
     failed = misses[0][0] if misses else ()
-    cause = min((need.cause for need in failed), key=list(Cause).index, default=Cause.SCOPE)
+    cause = min((need.cause for need in failed), key=_CAUSES.index, default=Cause.SCOPE)
     idle = [miss for miss in misses if all(isinstance(need, Ready | Eligible) for need in miss[0])]
     lacks_only_cpu = failed and all(isinstance(need, Amount) and need.dimension is Dimension.CPU for need in failed)
     fault = Fault(
@@ -172,13 +173,6 @@ def _advice(fixes: Sequence[Fix]) -> str:
     return f"{fixes[0].summary[0].upper()}{fixes[0].summary[1:]}. That opens {counted(fixes[0].opens, 'node')}."
 
 
-def _distance(miss: _Miss) -> tuple[bool, int, int, int]:
-    """A node in scope is nearer than any outside it, and one that only lacks room is nearest."""
-    needs, nodes = miss
-    out_of_scope = any(need.cause is Cause.SCOPE for need in needs)
-    return out_of_scope, sum(not need.cause.is_room for need in needs), len(needs), -nodes.bit_count()
-
-
 def _summary(job: Job, placement: Placement, nodes: int, failed: tuple[Need, ...], *, is_update: bool) -> str:
     who = placement.subject
     if len(job.task_groups or ()) > 1:
@@ -192,14 +186,14 @@ def _summary(job: Job, placement: Placement, nodes: int, failed: tuple[Need, ...
     return f"{who} has no place for {missing:,} of {counted(placement.wanted, 'replica')}. {lacks}"
 
 
-def _evidence(fleet: Fleet, miss: _Miss) -> str:
+def _evidence(fleet: Fleet, miss: Miss) -> str:
     """What is observed can differ from node to node, so only nodes that are like the first are named with it."""
     needs, nodes = miss
     told = _seen(fleet, needs, first(nodes))
     return _glimpse(fleet, miss, [index for index in members(nodes) if _seen(fleet, needs, index) == told])
 
 
-def _glimpse(fleet: Fleet, miss: _Miss, alike: Sequence[int] = ()) -> str:
+def _glimpse(fleet: Fleet, miss: Miss, alike: Sequence[int] = ()) -> str:
     needs, nodes = miss
     names = sorted(fleet.cluster.node_names[index] for index in alike or [first(nodes)])
     others = nodes.bit_count() - len(names)

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from muster.nomad.cluster import Cluster
 from muster.nomad.forecast.preemption import clearings
-from muster.nomad.objects.allocation import AllocatedResources, Allocation, HeldDevice, SharedHolding, TaskHolding
-from muster.nomad.objects.resources import Cpu, Memory, Network, Port
+from muster.nomad.objects.allocation import AllocatedResources, Allocation
 from muster.nomad.operating.store import GroupKey, Store, group_key
 from muster.nomad.placement.ask import Ask, ask_of
 from muster.nomad.placement.fleet import Fleet
-from muster.nomad.placement.holding import Holding, holding_of, holds_room
+from muster.nomad.placement.holding import holding_of, holds_room
 from muster.nomad.placement.host import Dimension, Host
 from muster.nomad.placement.placing import next_needs, openings, replica_of
 
@@ -52,7 +51,7 @@ class Room:
         index = self._positions[node_id]
         holding = replica_of(self._ask(key), self._fleet.hosts[index], number)
         self._fleet.add_replica(index, holding)
-        return _resources(holding)
+        return holding.as_allocated()
 
     def _ask(self, key: GroupKey) -> Ask:
         if key not in self._asks:
@@ -72,20 +71,9 @@ class Room:
         # A purged node keeps its place in the fleet, as one that takes no work.
         node = store.nodes.get(host.node.id) or replace(host.node, status="down")
         live = (it for it in store.allocations_on(node.id) if holds_room(it, host.quirks))
-        held = (holding_of(it, store.jobs.get(group_key(it)[0]), host.quirks) for it in live)
+        held = (holding_of(it, store.jobs, host.quirks) for it in live)
         return host.as_node(node).holding(held)
 
 
 def _siblings(host: Host, ask: Ask) -> int:
     return sum((it.job, it.group) == (ask.job, ask.group) for it in host.holdings)
-
-
-def _resources(holding: Holding) -> AllocatedResources:
-    task = TaskHolding(
-        cpu=Cpu(holding.cpu, reserved_cores=tuple(sorted(holding.cores))),
-        memory=Memory(holding.memory),
-        networks=(Network(mbits=holding.bandwidth),),
-        devices=(HeldDevice(tuple(sorted(holding.devices))),),
-    )
-    ports = tuple(Port(value=port, host_ip=address) for address, port in sorted(holding.sockets))
-    return AllocatedResources(tasks={holding.group: task}, shared=SharedHolding(disk_mb=holding.disk, ports=ports))
