@@ -7,7 +7,7 @@ OLDER ?= nomad-1.3.14 nomad-1.7.7 nomad-1.9.7 kubernetes-1.29.4 kubernetes-1.31.
 # The tests start `muster` hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-live test test-stories test-fast test-browser test-libvirt test-systemd test-alerts test-install dist bench accuracy compat fuzz lint docs engines
+.PHONY: demo demo-live test test-stories test-fast test-browser test-libvirt test-systemd test-alerts test-shells test-install dist bench accuracy compat fuzz lint docs engines
 
 demo: .venv/product
 	$(BIN)/muster demo
@@ -37,6 +37,9 @@ test-systemd: .venv/tools
 
 test-alerts: .venv/tools
 	$(BIN)/pytest tests/web/promtool.py $(ARGS)
+
+test-shells: .venv/tools
+	$(BIN)/pytest tests/cli/other_shells.py $(ARGS)
 
 test-install: .venv/tools
 	$(BIN)/pytest -n 2 --dist loadgroup tests/test_install.py $(ARGS)

@@ -22,4 +22,6 @@ def completion(context: click.Context, shell: str) -> None:
     from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
     dialect = next(it for it in (BashComplete, ZshComplete, FishComplete) if it.name == shell)
-    show(dialect(context.find_root().command, {}, "muster", "_MUSTER_COMPLETE").source())
+    script = dialect(context.find_root().command, {}, "muster", "_MUSTER_COMPLETE").source()
+    # Click's script for fish would end each description at its first comma.
+    show(script.replace('string split ","', 'string split --max 1 ","'))
