@@ -72,11 +72,10 @@ def connect(
     probe: bool = False,
     timeout: float = 30.0,
     now: datetime | None = None,
-    progress: Progress | None = None,
 ) -> Snapshot:
     """Reads a live cluster: that of `engine`, or of the one engine that the environment configures."""
     connection = Connection(environ=os.environ, kubeconfig=kubeconfig, context=context, probe=probe, timeout=timeout)
-    return read_live(engine, connection, progress or quietly, now)
+    return read_live(engine, connection, quietly, now)
 
 
 def read_live(
