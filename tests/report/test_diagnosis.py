@@ -1,6 +1,7 @@
 import json
 
 import click
+from msgspec import structs
 
 from muster.model.diagnosis import Counts, Diagnosis
 from muster.model.finding import Certainty, Finding, Link, Remedy, Severity, Unknown
@@ -98,3 +99,8 @@ def test_text_from_a_cluster_stays_text():
         assert not set(said) & set("\x1b\x07\x9b\r\u202e")
         assert "\nNo fault" not in said
     assert json.loads(diagnosis_json(answer))["findings"][0]["subject"] == HOSTILE
+
+
+def test_a_full_cluster_has_room_on_no_node():
+    running = structs.replace(unplaced(), placed=2, placed_on=("a",))
+    assert "One more would fit on no node." in text(write_why, diagnosis(placements=(running,)))

@@ -21,7 +21,16 @@ def _codes(_context: click.Context, _parameter: click.Parameter, start: str) -> 
     return [code for code in catalogue() if code.startswith(start)]
 
 
-@click.command()
+class _Check(click.Command):
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
+            ctx.fail("check takes no argument. Give a file with --from, or ask `muster why` about one subject.")
+        return extra
+
+
+@click.command(cls=_Check)
 @click.option("-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help="Only findings that touch it.")
 @click.option("-l", "--selector", metavar="LABELS", help="Only findings that touch these nodes, as in zone=a.")
 @click.option(

@@ -26,7 +26,8 @@ verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show every 
 def new_page(*, verbose: bool = False) -> "Page":
     from muster.report.page import Page
 
-    return Page(min(shutil.get_terminal_size((_WIDTH_OF_A_PIPE, 24)).columns, _WIDEST), verbose=verbose)
+    screen = shutil.get_terminal_size((0, 0)).columns
+    return Page(min(screen or _WIDTH_OF_A_PIPE, _WIDEST), verbose=verbose, is_screen=bool(screen))
 
 
 def written(write: "Callable[[Page, Answer], None]", answer: Answer, *, verbose: bool) -> "Page":

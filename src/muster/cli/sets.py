@@ -1,6 +1,7 @@
 """`sets`, `scale` and `roll`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -27,7 +28,8 @@ def sets(source: Source, state: Path | None, config: Path | None, as_json: bool,
     manner = Manner(yes=False, dry_run=False, state=state, config=config, as_json=as_json, verbose=verbose)
     with desk_for(source, manner, source.site(state, config).open_journal(to_write=False)) as desk:
         states, cluster = desk.sets(), desk.world.control.look()
-        show(sets_json(cluster, states) if as_json else written(write_sets, states, verbose=verbose))
+        write = partial(write_sets, doubts=cluster.doubts)
+        show(sets_json(cluster, states) if as_json else written(write, states, verbose=verbose))
         sys.exit(exit_code_of(states, cluster.doubts))
 
 

@@ -10,7 +10,7 @@ from muster.cli.output import json_option, show
 from muster.cli.source import Source, reads_a_cluster
 
 
-@click.command()
+@click.command(short_help="Save the cluster in a file, without its secrets.")
 @click.argument("file", type=PATH)
 @click.option("--anonymise", "--anonymize", is_flag=True, help="Also replace names and addresses, consistently.")
 @json_option

@@ -1,7 +1,7 @@
 """The findings' codes and what they mean: for a terminal, and as the manual's page."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from muster.model.description import Description
 from muster.report.findings import COLOURS
@@ -15,15 +15,14 @@ _OPENING = """\
 
 <!-- `make docs` writes this page from the rules' docstrings. Edit those. -->
 
-These are the codes that `check` and `why` give. `muster explain CODE` prints one. The
+These are the codes that `check` and `why` give. `muster explain CODE` adds what looks like that fault and is none. The
 [severity](diagnose.md#findings) shown is the usual one: a finding may be milder or worse, and takes the worst of its
-chain. Those from *Providers* are given by `check` on either engine, once [muster.toml](configuration.md) names a
-provider.
-"""
+chain. Those from [providers](sets.md#nodes-and-their-machines) are given on either engine."""
 
 
 def write_codes(page: Page, catalogue: Catalogue) -> None:
-    page.columns([(code, *_summary(descriptions)) for code, descriptions in catalogue.items()], indent="")
+    rows = [(code, *_summary(descriptions)) for code, descriptions in catalogue.items()]
+    page.columns([("CODE", "SEVERITY", "FROM"), *rows], indent="")
     page.gap()
     page.say("`muster explain CODE` says what one means.")
 
@@ -38,10 +37,10 @@ def write_code(page: Page, descriptions: Sequence[Description]) -> None:
 
 
 def manual_page(catalogue: Catalogue) -> str:
-    lines = [_OPENING, "| code | severity | from |", "|---|---|---|"]
-    lines += [f"| [`{code}`](#{code}) | {' | '.join(_summary(each))} |" for code, each in catalogue.items()]
-    for code, descriptions in catalogue.items():
-        lines += ["", f"## {code}", *(f"\n{_wrapped(text)}" for it in descriptions for text in _paragraphs(it))]
+    every = [it for descriptions in catalogue.values() for it in descriptions]
+    lines = [_OPENING]
+    for source in sorted({it.source for it in every}):
+        lines += ["", f"## {source}", "", *(_entry(it) for it in every if it.source == source)]
     return "\n".join(lines)
 
 
@@ -53,10 +52,6 @@ def _each_once(words: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(words))
 
 
-def _paragraphs(description: Description) -> Iterator[str]:
-    yield " ".join((f"**{description.source}**, {description.severity}.", *description.paragraphs[:1]))
-    yield from description.paragraphs[1:]
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, _PAGE_WIDTH, break_long_words=False, break_on_hyphens=False)
+def _entry(description: Description) -> str:
+    text = f"- `{description.code}` ({description.severity}): {description.paragraphs[0]}"
+    return textwrap.fill(text, _PAGE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)

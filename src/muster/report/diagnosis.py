@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from muster.model.diagnosis import Diagnosis, Stage
-from muster.model.finding import Finding
+from muster.model.finding import Finding, Unknown
 from muster.model.phrases import counted, listed
 from muster.model.placement import Outlook, Placement
 from muster.report.findings import write_findings, write_risks, write_unknown
@@ -13,6 +13,7 @@ from muster.report.placements import verdict, write_placement
 
 _COLOURS = {Outlook.RUNS: "green", Outlook.FITS: "green", Outlook.SHORT: "red", Outlook.UNKNOWN: "yellow"}
 _STAGES_OF_A_KIND = 4
+_RUN_NEXT = "Run next: "
 
 
 def write_check(page: Page, diagnosis: Diagnosis, *, with_risks: bool = False) -> None:
@@ -25,13 +26,30 @@ def write_check(page: Page, diagnosis: Diagnosis, *, with_risks: bool = False) -
         page.say(f"Cannot tell. No fault shows in {what_was_read(diagnosis)}{aside}.", colour="yellow", bold=True)
     else:
         page.say(f"No fault found in {what_was_read(diagnosis)}{aside}.", colour="green", bold=True)
-    for note in diagnosis.notes:
-        page.say(note)
+    _write_notes(page, diagnosis)
     write_findings(page, alarms)
     risks = [finding for finding in diagnosis.findings if not finding.is_alarm]
     (write_findings if with_risks else write_risks)(page, risks)
     _write_left_out(page, diagnosis)
-    write_unknown(page, diagnosis.unknown)
+    write_unknown(page, _unknown_beyond_notes(diagnosis))
+
+
+def _write_notes(page: Page, diagnosis: Diagnosis) -> None:
+    for note in diagnosis.notes:
+        if note.startswith(_RUN_NEXT):
+            page.command(note.removeprefix(_RUN_NEXT), _RUN_NEXT)
+        else:
+            page.say(note)
+
+
+def _unknown_beyond_notes(diagnosis: Diagnosis) -> list[Unknown]:
+    """The notes on a paste tell its chief missing fact already, with the command."""
+    told = " ".join(diagnosis.notes).casefold()
+    return [
+        it
+        for it in diagnosis.unknown
+        if _RUN_NEXT + it.command not in diagnosis.notes or (it.reason or it.needs).casefold() not in told
+    ]
 
 
 def _write_left_out(page: Page, diagnosis: Diagnosis) -> None:
@@ -69,10 +87,9 @@ def write_why(page: Page, diagnosis: Diagnosis) -> None:
     for subject in diagnosis.faultless:
         if subject in diagnosis.checked or not (subject in placed or diagnosis.findings):
             _write_faultless(page, subject, diagnosis)
-    for note in diagnosis.notes:
-        page.gap()
-        page.say(note)
-    write_unknown(page, diagnosis.unknown)
+    page.gap()
+    _write_notes(page, diagnosis)
+    write_unknown(page, _unknown_beyond_notes(diagnosis))
 
 
 def _write_stages(page: Page, stages: Sequence[Stage]) -> None:
@@ -98,8 +115,10 @@ def _told_by(placement: Placement, findings: list[Finding]) -> Finding | None:
 
 
 def what_was_read(diagnosis: Diagnosis) -> str:
+    """Where something went unread, a count of 0 is left out: it would say that there are none."""
     read = diagnosis.read
-    parts = [counted(read.nodes, f"{diagnosis.engine.title()} node"), counted(read.replicas, "replica")]
-    parts += [counted(read.machines, "machine")] if read.machines else []
-    parts += [counted(read.csrs, "certificate request")] if read.csrs else []
+    counts = {"node": read.nodes, "replica": read.replicas, "machine": read.machines, "certificate request": read.csrs}
+    usual = () if diagnosis.unknown else ("node", "replica")
+    first, *rest = [noun for noun, count in counts.items() if count or noun in usual] or ["node"]
+    parts = [counted(counts[first], f"{diagnosis.engine.title()} {first}"), *(counted(counts[it], it) for it in rest)]
     return listed(parts, len(parts)) + (f", as of {diagnosis.now:%Y-%m-%d %H:%M %Z}" if diagnosis.now else "")

@@ -23,13 +23,13 @@ _WAVES = 8
 
 def write_together(page: Page, prediction: Prediction) -> None:
     (forecast,) = prediction.forecasts
-    write_forecast(page, forecast)
+    _write_forecast(page, forecast)
     if prediction.order:
         _write_waves(page, prediction.order)
     write_unknown(page, prediction.unknown)
 
 
-def write_forecast(page: Page, forecast: Forecast) -> None:
+def _write_forecast(page: Page, forecast: Forecast) -> None:
     page.say(headline(forecast), colour=_COLOURS[forecast.verdict], bold=True)
     if forecast.order_dependent:
         page.say("That depends on the order of evictions or the scheduler's choice. This is the worse outcome.")
@@ -51,9 +51,17 @@ def write_forecast(page: Page, forecast: Forecast) -> None:
 
 
 def write_each(page: Page, prediction: Prediction) -> None:
+    if prediction.forecasts:
+        _write_ranking(page, prediction)
+    else:
+        page.say("Cannot tell: no node was read." if prediction.unknown else "The cluster has no node.", bold=True)
+    write_unknown(page, prediction.unknown)
+
+
+def _write_ranking(page: Page, prediction: Prediction) -> None:
     tally = Counter(forecast.verdict for forecast in prediction.forecasts)
     parts = [f"{tally[verdict]:,} {_WORDS[verdict]}" for verdict in Verdict if tally[verdict]]
-    page.say(f"Of {counted(tally.total(), 'node')}, each drained alone: {', '.join(parts) or 'none'}.", bold=True)
+    page.say(f"Of {counted(tally.total(), 'node')}, each drained alone: {', '.join(parts)}.", bold=True)
     page.gap()
     rows = [("NODE", "DRAIN", "MOVES", "WHY")]
     for verdict in Verdict:
@@ -65,7 +73,6 @@ def write_each(page: Page, prediction: Prediction) -> None:
     if tally[Verdict.SAFE] < tally.total():
         page.gap()
         page.say("`muster forecast NODE` tells one in full, with the way out.")
-    write_unknown(page, prediction.unknown)
 
 
 def headline(forecast: Forecast) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from muster.model.diagnosis import Counts, ExitCode
+from muster.model.forecast import Verdict
 from muster.model.intent import Mend, SetIntent
 from muster.model.journal import Entry, Record, Status
 from muster.model.phrases import listed
 from muster.operations.desk import Proposal
 from muster.report.findings import write_unknown
-from muster.report.forecasts import write_forecast
 from muster.report.page import Page
 from muster.report.steps import told
 
@@ -54,16 +54,24 @@ def write_plan(page: Page, proposal: Proposal) -> None:
     elif plan.refusals:
         page.say(f"Will not {title}.", colour="red", bold=True)
         for refusal in plan.refusals:
-            page.unbroken(refusal, "  ")
-        if plan.forecast and plan.forecast.ways_out:
-            page.gap()
-            write_forecast(page, plan.forecast)
+            _write_refusal(page, refusal)
+        if plan.forecast and plan.forecast.verdict in (Verdict.COSTLY, Verdict.HANGS):
+            page.say("`muster forecast` of these nodes looks for a way out.")
     else:
         page.say(f"Plan to {title}:", bold=True)
         shown = plan.lines[: page.most(_PLAN_LINES)]
         for line in shown:
             page.say(line, "  - ")
         page.left_out(len(plan.lines) - len(shown), "    ")
+
+
+def _write_refusal(page: Page, refusal: str) -> None:
+    harm, flag, risk = refusal.rpartition(" --accept ")
+    if page.is_screen and harm.endswith(":"):
+        page.say(harm, "  ")
+        page.command(flag.lstrip() + risk, "    ")
+    else:
+        page.unbroken(refusal, "  ")
 
 
 def write_end(page: Page, record: Record) -> None:

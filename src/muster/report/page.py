@@ -19,8 +19,10 @@ def _aligned(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
 
 
 class Page:
-    def __init__(self, width: int, *, verbose: bool = False) -> None:
+    def __init__(self, width: int, *, verbose: bool = False, is_screen: bool = False) -> None:
         self.width = max(width, _NARROWEST)
+        # In a pipe, a row or a refusal stays on one line, for `grep`.
+        self.is_screen = is_screen
         self.verbose = verbose
         self._lines: list[str] = []
 
@@ -53,8 +55,15 @@ class Page:
         return True
 
     def columns(self, rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-        """Adds the rows in columns, however wide."""
-        self._lines += _aligned(rows, indent)
+        """Adds the rows under their headings. On too narrow a screen, the last columns go beneath each row."""
+        headings, kept = rows[0], len(rows[0])
+        while self.is_screen and kept > 1 and max(map(len, _aligned([it[:kept] for it in rows], indent))) > self.width:
+            kept -= 1
+        for line, row in zip(_aligned([it[:kept] for it in rows], indent), rows, strict=True):
+            self._lines.append(line)
+            if row is not headings:
+                rest = zip(headings[kept:], row[kept:], strict=True)
+                self.say(_GAP.join(f"{heading.lower()}: {cell}" for heading, cell in rest if cell), indent + _GAP)
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:

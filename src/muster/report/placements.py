@@ -27,14 +27,14 @@ class _Group(Struct, frozen=True):
 
 def verdict(placement: Placement, *, name_group: bool) -> str:
     name = f"{placement.subject} (group {placement.group})" if name_group else placement.subject
-    room = counted(len(placement.feasible), "node")
+    room = counted(len(placement.feasible), "node") if placement.feasible else "no node"
     if placement.outlook is Outlook.UNKNOWN:
         return f"Cannot tell whether {name} fits: a fact is missing."
     if placement.wanted is None:
         if placement.placed:
             more = f", and fits on {len(placement.feasible):,} more" if placement.feasible else ""
             return f"{name} is on {counted(len(placement.placed_on), 'node')}{more}."
-        return f"{name} fits on {room if placement.feasible else 'no node'}."
+        return f"{name} fits on {room}."
     wanted = counted(placement.wanted, "replica")
     if placement.outlook is Outlook.RUNS:
         return f"{name} wants {wanted} and has {placement.placed:,} placed. One more would fit on {room}."

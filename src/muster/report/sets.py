@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
+from muster.model.finding import Unknown
 from muster.model.observation import Agent, Cordoned
 from muster.model.phrases import counted, lasting
 from muster.model.roster import Machine, SetState
+from muster.report.findings import write_unknown
 from muster.report.page import Page
 
 _MACHINES = 20
 _HEADINGS = ("MACHINE", "INSTANCE", "POWER", "PHASE", "NODE", "REPLICAS", "NOTE")
 
 
-def write_sets(page: Page, sets: Sequence[SetState]) -> None:
+def write_sets(page: Page, sets: Sequence[SetState], *, doubts: Sequence[Unknown]) -> None:
     if not sets:
-        page.say("There is no set: muster.toml declares none, and the cluster has no MachineSet.")
+        page.say("No set was found. A set is a MachineSet, or is declared in muster.toml for a live cluster.")
     for state in sets:
         page.gap()
         page.say(headline(state), colour="red" if state.is_at_fault or state.unreadable else None, bold=True)
@@ -22,6 +24,7 @@ def write_sets(page: Page, sets: Sequence[SetState]) -> None:
         if shown := machines[: page.most(_MACHINES)]:
             page.columns([_HEADINGS, *(_row(machine, in_full=page.verbose) for machine in shown)])
         page.left_out(len(machines) - len(shown), "  ")
+    write_unknown(page, doubts)
 
 
 def headline(state: SetState) -> str:

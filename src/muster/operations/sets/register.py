@@ -135,7 +135,7 @@ class Register:
         if name not in (names := self.names()):
             meant = near_spelling(name, names)
             hint = f"Did you mean {meant}?" if meant else f"The cluster has {listed(names, 8)}." if names else ""
-            raise InputError(f"There is no set {name}. {hint or 'Declare it in muster.toml.'}")
+            raise InputError(f"There is no set {name}. {hint or 'Declare it in muster.toml, and ask a live cluster.'}")
         survey = self._survey(name)
         if survey.reading.failure:
             raise ProviderError(survey.reading.failure)
