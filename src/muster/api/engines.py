@@ -1,20 +1,47 @@
 """The one place that names an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from muster.kubernetes import engine as kubernetes
 from muster.model.engine import Connection, Engine
 from muster.model.errors import InputError
-from muster.nomad import engine as nomad
 
-ENGINES: Mapping[str, Engine] = {"kubernetes": kubernetes, "nomad": nomad}
+
+def _kubernetes() -> Engine:
+    from muster.kubernetes import engine
+
+    return engine
+
+
+def _nomad() -> Engine:
+    from muster.nomad import engine
+
+    return engine
+
+
+class _Engines(Mapping[str, Engine]):
+    """Importing an engine takes a third of a command's start, so each waits until it is asked for."""
+
+    def __init__(self, **importers: Callable[[], Engine]) -> None:
+        self._importers = importers
+
+    def __getitem__(self, name: str) -> Engine:
+        return self._importers[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._importers)
+
+    def __len__(self) -> int:
+        return len(self._importers)
+
+
+ENGINES: Mapping[str, Engine] = _Engines(kubernetes=_kubernetes, nomad=_nomad)
 
 
 def pick(engine: str | None, connection: Connection) -> Engine:
     if connection.kubeconfig or connection.context:
         if engine not in (None, "kubernetes"):
             raise InputError(f"--kubeconfig and --context are for Kubernetes, not for --engine {engine}.")
-        return kubernetes
+        return _kubernetes()
     if engine is not None:
         if engine not in ENGINES:
             raise InputError(f"There is no engine called {engine}. Give --engine nomad or --engine kubernetes.")

@@ -7,13 +7,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from muster.kubernetes import snapshot as kubernetes_snapshot
 from muster.model.document import Damage, Document, Text
 from muster.model.engine import Reader, Snapshot
 from muster.model.errors import InputError
 from muster.model.phrases import listed
 from muster.model.thresholds import Thresholds
-from muster.nomad import snapshot as nomad_snapshot
 from muster.saving.file import encode, engine_of
 from muster.transport.disk import write_whole
 
@@ -56,7 +54,9 @@ class ReaderOfSaved:
 def encoded(snapshot: Snapshot, *, anonymise: bool = False) -> bytes:
     """The content of a saved file."""
     # Most commands save nothing, and need not pay for these imports.
+    from muster.kubernetes import snapshot as kubernetes_snapshot
     from muster.kubernetes.saving import saved as kubernetes
+    from muster.nomad import snapshot as nomad_snapshot
     from muster.nomad.saving import saved as nomad
 
     if isinstance(snapshot, nomad_snapshot.Snapshot):
