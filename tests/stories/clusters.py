@@ -21,8 +21,8 @@ _GRACE_SECONDS = 8
 
 
 @contextmanager
-def nomad(callers=1):
-    with NomadLab(acl=True, heartbeats=("1s", f"{_GRACE_SECONDS}s"), callers=callers) as lab:
+def nomad():
+    with NomadLab(acl=True, heartbeats=("1s", f"{_GRACE_SECONDS}s")) as lab:
         yield Nomad(lab)
 
 

@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.labs.processes import wait_for
 from tests.stories import clusters, platforms
 from tests.stories.operators import PATIENCE_SECONDS, Operator, sampling
 
-ENGINES = [pytest.param(partial(clusters.nomad, callers=2), id="nomad", marks=pytest.mark.nomad)]
+ENGINES = [pytest.param(clusters.nomad, id="nomad", marks=pytest.mark.nomad)]
 if os.environ.get("HANDOVER") == "all":
     ENGINES.append(pytest.param(clusters.kubernetes, marks=pytest.mark.kubernetes))
 

@@ -11,11 +11,22 @@ SILENCE = "silence"
 
 
 @contextmanager
-def answering(*replies, tls=None):
-    """A server that gives these replies in turn and then repeats the last. Yields its URL and the paths asked for."""
+def answering(*replies, tls=None, callers=None):
+    """A server that gives these replies in turn and then repeats the last. Yields its URL and the paths asked for.
+
+    Given a list of `callers`, it keeps connections open, and adds each to the list.
+    """
     asked, closing = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.0" if callers is None else "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def handle(self):
+            if callers is not None:
+                callers.append(self.client_address)
+            super().handle()
+
         def do_PUT(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             self.do_GET()
@@ -23,6 +34,7 @@ def answering(*replies, tls=None):
         def do_GET(self):
             reply = replies[min(len(asked), len(replies) - 1)]
             asked.append(self.path)
+            self.close_connection |= reply in (SILENCE, HANG_UP)
             if reply == SILENCE:
                 closing.wait()
             elif reply != HANG_UP:

@@ -11,7 +11,7 @@ from muster.nomad.files import FileReader
 from muster.nomad.live.control import LiveControl
 from muster.nomad.live.feed import LiveFeed
 from muster.nomad.live.reading import read_cluster
-from muster.nomad.live.settings import CONNECTIONS
+from muster.nomad.live.share import CONNECTIONS
 from muster.nomad.live.store import VariableStore
 from muster.nomad.rules.scope import RULES, codes_about
 from muster.nomad.snapshot import Snapshot
@@ -33,8 +33,8 @@ def reader() -> FileReader:
 
 def read_live(connection: Connection, progress: Progress, now: datetime | None) -> Snapshot:
     namespace = connection.environ.get("NOMAD_NAMESPACE", "").strip("* ") or "default"
-    # An operation or a feed holds several pools of connections. A single reading holds one.
-    return Snapshot(read_cluster(connection, progress, now, connections=2 * CONNECTIONS), namespace=namespace)
+    # Nothing runs beside a single reading, so it may take the whole share.
+    return Snapshot(read_cluster(connection, progress, now, connections=CONNECTIONS), namespace=namespace)
 
 
 def feed(connection: Connection) -> LiveFeed:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -14,17 +15,27 @@ import urllib3
 from msgspec import Struct
 
 from muster.model.errors import ClusterError, InputError
-from muster.transport.failures import RefusedError, explain, is_passing, may_be_our_certificate, without_credentials
-from muster.transport.pools import UNIX, pool_for, tls_options
+from muster.transport.failures import (
+    NoReplyError,
+    RefusedError,
+    explain,
+    is_passing,
+    may_be_our_certificate,
+    without_credentials,
+)
+from muster.transport.lanes import Lane
+from muster.transport.pools import Fields, Headers, Link, Pool, ask
+from muster.transport.ways import UNIX, tls_options, way_to
 
 T = TypeVar("T")
 R = TypeVar("R")
+A = TypeVar("A", "Reply", urllib3.BaseHTTPResponse)
 
-_HEADERS = {"Accept": "application/json", "User-Agent": "muster"}
+_USUAL_FIELDS = ("Accept", "application/json"), ("User-Agent", "muster")
 _PASSING_STATUSES = frozenset({429, 500, 502, 503, 504})
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
-_LONGEST_CONNECT = 5.0
+_CONNECTIONS = 8
 _PIECE = 1 << 16
 _BETWEEN_LOGINS = 5.0
 
@@ -41,24 +52,36 @@ class Server(Struct, frozen=True, kw_only=True):
     """The name to expect in the server's certificate, where it is not the URL's host."""
     proxy: str | None = None
     timeout: float = 30.0
-    connections: int = 8
 
 
 class Reply(Struct, frozen=True):
+    status: int
     body: bytes
-    headers: Mapping[str, str]
+    headers: Headers
     """Names match in any case."""
 
 
 class Http:
-    """Redirects are not followed: they would carry the token to an address that the operator did not give."""
+    """Redirects are not followed: they would carry the token to an address that the operator did not give.
 
-    def __init__(self, server: Server, sleep: Callable[[float], None] = time.sleep) -> None:
+    Clients that share a `pool` keep to their lanes for `reads` and `writes`, so that none takes all of it.
+    """
+
+    def __init__(
+        self,
+        server: Server,
+        sleep: Callable[[float], None] = time.sleep,
+        *,
+        pool: Pool | None = None,
+        reads: Lane | None = None,
+        writes: Lane | None = None,
+    ) -> None:
         self._server = server
         self._sleep = sleep
+        self._pool, self._reads, self._writes = pool or Pool(_CONNECTIONS), reads, writes
         self.address = without_credentials(server.url).rstrip("/")
         self._root = "http://localhost" if server.url.startswith(UNIX) else self.address
-        self._open_pools(server.tls)
+        self._use(server.tls)
         self._logging_in = threading.Lock()
         self._logged_in_at = -math.inf
         self._streams: set[urllib3.BaseHTTPResponse] = set()
@@ -72,25 +95,29 @@ class Http:
         attempts: int = 4,
         timeout: float | None = None,
         packed: bool = True,
+        blocking: bool = False,
     ) -> Reply:
-        """Raises `RefusedError` for a status other than 2xx, and `ClusterError` when no reply comes."""
-        url = self._url(path, query)
-        wait = timeout or self._server.timeout
+        """Raises `RefusedError` for a status other than 2xx, and `ClusterError` when no reply comes.
+
+        A read that the server holds back on purpose is `blocking`, and keeps no other read waiting.
+        """
+        target, wait = _target(path, query), timeout or self._server.timeout
+        lane, encoding = None if blocking else self._reads, "gzip" if packed else "identity"
         attempt = 0
         while True:
             attempt += 1
             pause = _FIRST_PAUSE * 2 ** (attempt - 1)
             try:
-                response = self._request("GET", url, wait, packed=packed)
+                reply = self._request(lane, "GET", target, wait, encoding=encoding)
             except urllib3.exceptions.HTTPError as error:
                 if attempt >= attempts or not is_passing(error):
                     raise explain(self.address, error, wait) from None
             else:
-                if 200 <= response.status < 300:
-                    return Reply(response.data, response.headers)
-                if attempt >= attempts or response.status not in _PASSING_STATUSES:
-                    raise RefusedError(self.address, path, response.status, response.data)
-                pause = max(pause, _retry_after(response))
+                if 200 <= reply.status < 300:
+                    return reply
+                if attempt >= attempts or reply.status not in _PASSING_STATUSES:
+                    raise RefusedError(self.address, path, reply.status, reply.body)
+                pause = max(pause, _retry_after(reply))
             self._sleep(min(pause, _LONGEST_PAUSE))
 
     def send(
@@ -102,13 +129,14 @@ class Http:
         content_type: str = "application/json",
     ) -> Reply:
         """One try, since a write whose reply was lost may have happened. Raises as `get` does."""
+        wait = self._server.timeout
         try:
-            response = self._request(method, self._url(path, query), self._server.timeout, body, content_type)
+            reply = self._request(self._writes, method, _target(path, query), wait, body, content_type)
         except urllib3.exceptions.HTTPError as error:
-            raise explain(self.address, error, self._server.timeout) from None
-        if not 200 <= response.status < 300:
-            raise RefusedError(self.address, path, response.status, response.data)
-        return Reply(response.data, response.headers)
+            raise explain(self.address, error, wait) from None
+        if not 200 <= reply.status < 300:
+            raise RefusedError(self.address, path, reply.status, reply.body)
+        return reply
 
     def lines(
         self, path: str, query: Mapping[str, str] | None = None, *, timeout: float | None = None
@@ -117,9 +145,9 @@ class Http:
 
         It ends with the reply, or on `close`. One try: it raises as `get` does, also after a silence of `timeout`.
         """
-        wait = timeout or self._server.timeout
+        url, wait = self._root + _target(path, query), timeout or self._server.timeout
         try:
-            response = self._request("GET", self._url(path, query), wait, is_stream=True)
+            response = self._logged_in("GET", lambda: ask(self._streamer, "GET", url, self._fields(), None, wait))
             if not 200 <= response.status < 300:
                 raise RefusedError(self.address, path, response.status, response.data)
             yield from self._follow(response)
@@ -128,15 +156,12 @@ class Http:
                 raise explain(self.address, error, wait) from None
 
     def each(self, fetch: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        """Runs `fetch` on every item, as many at once as there are connections, and yields the results in order."""
-        threads = ThreadPoolExecutor(self._server.connections)
+        """Runs `fetch` on every item, as many at once as may read, and yields the results in order."""
+        threads = ThreadPoolExecutor((self._reads or self._pool.lane).width)
         try:
             yield from threads.map(fetch, items)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-            # Idle connections count against a server's limit for one address, and `serve` has many clients.
-            if len(items) > 1:
-                self._pool.clear()
 
     def close(self) -> None:
         """Ends the streams too, whichever thread reads them."""
@@ -145,7 +170,7 @@ class Http:
             with suppress(OSError, ValueError, RuntimeError):  # It has just ended by itself.
                 response.shutdown()
         self._pool.clear()
-        self._stream_pool.clear()
+        self._streamer.clear()
 
     def _follow(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
         self._streams.add(response)
@@ -159,48 +184,51 @@ class Http:
             self._streams.discard(response)
             response.close()
 
-    def _url(self, path: str, query: Mapping[str, str] | None) -> str:
-        return self._root + path + (f"?{urlencode(query)}" if query else "")
-
-    def _headers(self, encoding: str) -> urllib3.HTTPHeaderDict:
+    def _fields(self, encoding: str = "identity") -> Fields:
         try:
-            headers = urllib3.HTTPHeaderDict(self._server.headers())
+            given = list(self._server.headers().items())
         except InputError as error:
             # A login that has worked can fail for a while, and must not end what waits for the cluster.
             raise ClusterError(str(error)) from None
-        for name, value in {**_HEADERS, "Accept-Encoding": encoding}.items():
-            headers.setdefault(name, value)
-        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        if not all(value.isascii() and value.isprintable() for _, value in given):
             # The library's own error would quote the token.
             raise ClusterError(f"The token for {self.address} holds a line break or another stray character.")
-        return headers
+        names = {name.title() for name, _ in given}
+        return given + [it for it in (*_USUAL_FIELDS, ("Accept-Encoding", encoding)) if it[0] not in names]
 
     def _request(
         self,
+        lane: Lane | None,
         method: str,
-        url: str,
+        target: str,
         wait: float,
         body: bytes | None = None,
         content_type: str = "",
-        *,
-        is_stream: bool = False,
-        packed: bool = False,
-    ) -> urllib3.BaseHTTPResponse:
-        def once() -> urllib3.BaseHTTPResponse:
-            headers = self._headers("gzip" if packed else "identity")
+        encoding: str = "identity",
+    ) -> Reply:
+        def once() -> Reply:
+            fields = self._fields(encoding)
             if body is not None:
-                headers["Content-Type"] = content_type
-            return (self._stream_pool if is_stream else self._pool).urlopen(
-                method,
-                url,
-                body=body,
-                headers=headers,
-                timeout=_timeout(wait),
-                retries=False,
-                redirect=False,
-                preload_content=not is_stream,
-            )
+                fields = [*fields, ("Content-Type", content_type)]
+            return Reply(*self._pool.lend(self._link, lambda link: link.exchange(method, target, fields, body, wait)))
 
+        entered = []
+        try:
+            for each in filter(None, (lane, self._pool.lane)):
+                # What a write was decided on must not grow old while it waits.
+                if not each.enter(None if method == "GET" else wait):
+                    raise NoReplyError(self.address, f"no connection came free in {wait:g} s", "Check the server.")
+                entered.append(each)
+            return self._logged_in(method, once)
+        finally:
+            for each in reversed(entered):
+                each.leave()
+
+    def _link(self) -> Link:
+        return Link(self._way(), self._root)
+
+    def _logged_in(self, method: str, once: Callable[[], A]) -> A:
+        """Tries once more, if the credentials were turned down and there are new ones."""
         began = time.monotonic()
         try:
             response = once()
@@ -211,7 +239,8 @@ class Http:
             # A write that met a 401 has not happened.
             if response.status != 401 or not self._has_logged_in_since(began):
                 return response
-            response.drain_conn()
+            if not isinstance(response, Reply):
+                response.drain_conn()
         return once()
 
     def _has_logged_in_since(self, began: float) -> bool:
@@ -219,27 +248,28 @@ class Http:
         with self._logging_in:
             if self._server.log_in_again and time.monotonic() - self._logged_in_at > _BETWEEN_LOGINS:
                 try:
-                    self._open_pools(self._server.log_in_again())
+                    self._use(self._server.log_in_again())
+                    self._pool.clear()
                 except InputError:
                     return False
                 finally:
                     self._logged_in_at = time.monotonic()
             return self._logged_in_at > began
 
-    def _open_pools(self, tls: ssl.SSLContext | None) -> None:
-        url, proxy = self._server.url, self._server.proxy
+    def _use(self, tls: ssl.SSLContext | None) -> None:
+        url = self._server.url
         options = tls_options(tls, self._server.server_name) if url.startswith("https:") else {}
-        self._pool = pool_for(url, proxy, maxsize=self._server.connections, block=True, **options)
+        self._way = partial(way_to, url, self._server.proxy, **options)
         # A stream keeps its connection, so it must not take one that a request would wait for.
-        self._stream_pool = pool_for(url, proxy, maxsize=self._server.connections, block=False, **options)
+        self._streamer = self._way(maxsize=_CONNECTIONS)
 
 
-def _timeout(wait: float) -> urllib3.Timeout:
-    return urllib3.Timeout(connect=min(wait, _LONGEST_CONNECT), read=wait)
+def _target(path: str, query: Mapping[str, str] | None) -> str:
+    return f"{path}?{urlencode(query)}" if query else path
 
 
-def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+def _retry_after(reply: Reply) -> float:
     try:
-        return urllib3.Retry().get_retry_after(response) or 0.0
+        return urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
     except urllib3.exceptions.InvalidHeader:
         return 0.0

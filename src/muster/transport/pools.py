@@ -1,66 +1,112 @@
-"""The ways to a server: direct, through an HTTP or SOCKS proxy, or by a Unix socket."""
+"""A bounded set of connections to one server, which any number of clients may share."""
 
-import socket
-import ssl
-from functools import partial
-from typing import Any
-from urllib.parse import unquote
+import http.client
+import threading
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+from typing import TypeAlias, cast
 
 import urllib3
+from urllib3 import HTTPHeaderDict, exceptions
 from urllib3.connection import HTTPConnection
 
-from muster.model.errors import ClusterError
-from muster.transport.failures import without_credentials
+from muster.transport.lanes import Lane
 
-UNIX = "unix://"
+Headers: TypeAlias = HTTPHeaderDict | http.client.HTTPMessage
+Fields: TypeAlias = Sequence[tuple[str, str]]
+Answer: TypeAlias = tuple[int, bytes, Headers]
 
-
-def tls_options(tls: ssl.SSLContext | None, server_name: str | None) -> dict[str, Any]:
-    options: dict[str, Any] = {"ssl_context": tls, "server_hostname": server_name}
-    if tls and tls.verify_mode == ssl.CERT_NONE:
-        options["cert_reqs"] = "CERT_NONE"
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    return options
+_LONGEST_CONNECT = 5.0
+_UNPACKED = "Accept-Encoding", "identity"
 
 
-def pool_for(url: str, proxy: str | None, **options: Any) -> urllib3.PoolManager:
-    if url.startswith(UNIX):
-        pool = urllib3.PoolManager(**options)
-        pool.pool_classes_by_scheme = {"http": partial(_UnixPool, path=url.removeprefix(UNIX))}  # type: ignore[dict-item]
-        return pool
-    if not proxy:
-        return urllib3.PoolManager(**options)
-    try:
-        parts = urllib3.util.parse_url(proxy)
-        login = unquote(parts.auth or "")
-        if parts.scheme in ("socks5", "socks5h"):
-            from urllib3.contrib.socks import SOCKSProxyManager
-
-            # Go's clients have the proxy look the name up, under either scheme.
-            user, _, password = login.partition(":")
-            return SOCKSProxyManager(f"socks5h://{parts.netloc}", user or None, password or None, **options)
-        headers = urllib3.make_headers(proxy_basic_auth=login) if login else None
-        return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
-    except urllib3.exceptions.HTTPError:
-        shown = without_credentials(proxy)
-        raise ClusterError(f"Cannot use the proxy {shown}: give an http://, https:// or socks5:// address.") from None
+def ask(
+    way: urllib3.PoolManager, method: str, url: str, fields: Fields, body: bytes | None, wait: float
+) -> urllib3.BaseHTTPResponse:
+    """The reply's body is still to be read."""
+    headers, timeout = HTTPHeaderDict(fields), urllib3.Timeout(connect=min(wait, _LONGEST_CONNECT), read=wait)
+    return way.urlopen(
+        method, url, body=body, headers=headers, timeout=timeout, retries=False, redirect=False, preload_content=False
+    )
 
 
-class _UnixConnection(HTTPConnection):
-    def __init__(self, *, path: str, **options: Any) -> None:
-        super().__init__(**options)
-        self._path = path
+class Link:
+    """One connection, for one thread at a time. It opens when it is needed, and raises only `urllib3`'s errors."""
 
-    def _new_conn(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
+    def __init__(self, way: urllib3.PoolManager, root: str) -> None:
+        self._way = way
+        self._root = root
+        self._prefix = ""
+        self._connection: HTTPConnection | None = None
+
+    def exchange(self, method: str, target: str, fields: Fields, body: bytes | None, wait: float) -> Answer:
+        if method == "GET" and _UNPACKED in fields and (answer := self._read_directly(target, fields, wait)):
+            return answer
+        response = ask(self._way, method, self._root + target, fields, body, wait)
+        self._connection = cast(HTTPConnection | None, response.connection)
+        self._prefix = urllib3.util.parse_url(self._root).path or ""
+        return response.status, response.data, response.headers
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._way.clear()
+
+    def _read_directly(self, target: str, fields: Fields, wait: float) -> Answer | None:
+        """On a small object `urllib3` doubles the cost of the standard library, and a fleet is thousands of those.
+
+        None leaves it to `urllib3` to connect, to address a proxy, or to say what is wrong.
+        """
+        held = self._connection
+        if held is None or held.sock is None or held.proxy_is_forwarding:
+            return None
         try:
-            connection.settimeout(self.timeout)
-            connection.connect(self._path)
-        except OSError as error:
-            connection.close()
-            raise urllib3.exceptions.NewConnectionError(self, "the socket did not open") from error
-        return connection
+            if held.sock.gettimeout() != wait:
+                held.sock.settimeout(wait)
+            held.putrequest("GET", self._prefix + target, skip_accept_encoding=True)
+            for field in fields:
+                held.putheader(*field)
+            held.endheaders()
+            with http.client.HTTPConnection.getresponse(held) as response:
+                # A proxy may have left this status behind as it closed an idle connection.
+                if response.status != HTTPStatus.REQUEST_TIMEOUT:
+                    return response.status, response.read(), response.headers
+        except TimeoutError as error:
+            raise exceptions.TimeoutError from error
+        except (OSError, ValueError, http.client.HTTPException):
+            pass  # Most often the server has closed it while it was idle.
+        held.close()
+        return None
 
 
-class _UnixPool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _UnixConnection
+class Pool:
+    """No more connections are ever open, busy or idle, than its lane is wide."""
+
+    def __init__(self, width: int) -> None:
+        self.lane = Lane(width)
+        self._idle: list[Link] = []
+        self._clearings = 0
+        self._lock = threading.Lock()
+
+    def lend(self, new: Callable[[], Link], use: Callable[[Link], Answer]) -> Answer:
+        """For a thread that is in the lane."""
+        with self._lock:
+            link, clearings = self._idle.pop() if self._idle else new(), self._clearings
+        try:
+            answer = use(link)
+        except BaseException:
+            link.close()
+            raise
+        with self._lock:
+            if clearings == self._clearings:
+                self._idle.append(link)
+            else:
+                link.close()
+        return answer
+
+    def clear(self) -> None:
+        """Closes the idle connections now, and each busy one when its reply has come."""
+        with self._lock:
+            self._clearings += 1
+            while self._idle:
+                self._idle.pop().close()

@@ -41,14 +41,11 @@ class Lab:
         preemption=(),
         vault=False,
         servers=1,
-        callers=1,
     ):
-        """`callers` is how many hosts the one loopback address stands for. Nomad allows each 100 connections."""
         self.region = region
         self.token = None
         self._acl, self._wants_tls, self._vault = acl, tls, vault
         self._server_settings = config.server(*heartbeats, preemption, servers)
-        self._server_settings["limits"] = {"http_max_conns_per_client": 100 * callers}
         self._server_count = servers
         self._agents = []
         self._secrets = {}

@@ -13,10 +13,12 @@ from msgspec import Raw
 from muster.model.engine import Connection
 from muster.model.errors import ClusterError
 from muster.model.phrases import listed, quoted
-from muster.nomad.live.settings import CONNECTIONS, server_of
+from muster.nomad.live.settings import server_of
+from muster.nomad.live.share import share_of
 from muster.nomad.objects.server import NO_LEADER
 from muster.transport.failures import RefusedError
 from muster.transport.http import Http, Reply
+from muster.transport.lanes import Lane
 
 T = TypeVar("T")
 
@@ -34,8 +36,11 @@ def has_vanished(error: ClusterError) -> bool:
 
 
 class Client:
-    def __init__(self, connection: Connection, page_size: int = PAGE_SIZE, connections: int = CONNECTIONS) -> None:
-        self.http = Http(server_of(connection, connections))
+    def __init__(self, connection: Connection, page_size: int = PAGE_SIZE, connections: int | None = None) -> None:
+        """Given `connections`, it uses that many of the process's share, and does not queue with other clients."""
+        self._share = share = share_of(connection.environ)
+        own = Lane(connections) if connections else None
+        self.http = Http(server_of(connection), pool=share.pool, reads=own or share.reads, writes=own or share.writes)
         token = connection.environ.get("NOMAD_TOKEN", "")
         self.has_token = bool(token)
         self.is_workload = token.count(".") == 2
@@ -90,9 +95,12 @@ class Client:
 
     def index_after(self, listing: str, index: int, wait: int) -> int:
         """A blocking query. It gives the list's index once that has passed `index`, or after `wait` seconds."""
+        return self._share.index_after(listing, index, lambda: self._block(listing, index, wait))
+
+    def _block(self, listing: str, index: int, wait: int) -> int:
         path, _, stated = listing.partition("?")
-        query = dict(parse_qsl(stated)) | {"per_page": "1", "index": str(index), "wait": f"{wait}s"}
-        stamp = self.http.get(path, self.in_region(query), attempts=1, timeout=2 * wait).headers.get("X-Nomad-Index")
+        query = self.in_region(dict(parse_qsl(stated)) | {"per_page": "1", "index": str(index), "wait": f"{wait}s"})
+        stamp = self.http.get(path, query, attempts=1, timeout=2 * wait, blocking=True).headers.get("X-Nomad-Index")
         if not (stamp and stamp.isdecimal()):
             raise ClusterError(f"{self.http.address} answers {path} without an X-Nomad-Index header.")
         return max(1, int(stamp))
@@ -102,7 +110,7 @@ class Client:
 
     def ask_node(self, shape: type[T], path: str, node_id: str, timeout: float) -> T:
         """Has a server pass a question on to a client, once."""
-        reply = self.http.get(path, self.in_region({"node_id": node_id}), attempts=1, timeout=timeout)
+        reply = self.http.get(path, self.in_region({"node_id": node_id}), attempts=1, timeout=timeout, packed=False)
         return self._decode(reply, shape, path)
 
     def pages(self, listing: str, **more: str) -> Iterator[list[Raw]]:

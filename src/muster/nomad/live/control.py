@@ -46,10 +46,8 @@ class LiveControl:
         self._mirror.store.heartbeat = _heartbeat(client, len(cluster.nodes))
         self._writer = Writer(client, self._ledger, self._clock, self._mirror.store)
         self._closed = threading.Event()
-        # Blocking queries hold their connections, which reads and writes must not have to wait for.
-        self._blocking = Client(connection)
         for watch in watches_of(client, self._ledger, cluster):
-            arguments = watch, self._blocking, self._mirror, self._closed
+            arguments = watch, client, self._mirror, self._closed
             threading.Thread(target=follow, args=arguments, name=f"watch {watch.listing}", daemon=True).start()
 
     @property
@@ -92,7 +90,6 @@ class LiveControl:
     def close(self) -> None:
         """A watch ends when its blocking query does."""
         self._closed.set()
-        self._blocking.http.close()
         self._client.http.close()
 
     def _confirm_everything(self) -> None:

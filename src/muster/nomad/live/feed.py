@@ -29,8 +29,6 @@ class LiveFeed:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._client = Client(connection)
-        # Blocking queries hold their connections, which reads must not have to wait for.
-        self._blocking = Client(connection)
         self._closed = threading.Event()
         cluster = read_cluster(connection, quietly, None)
         if Kind.NODES in cluster.gaps and not (cluster.nodes or cluster.jobs):
@@ -40,7 +38,7 @@ class LiveFeed:
         self._mirror = Mirror(replace(cluster, probes=(), evaluations=()))
         self._keep_probes(cluster, 0)
         self._threads = [
-            threading.Thread(target=follow, args=(it, self._blocking, self._mirror, self._closed), daemon=True)
+            threading.Thread(target=follow, args=(it, self._client, self._mirror, self._closed), daemon=True)
             for it in record_watches(self._client, cluster)
         ]
         for thread in self._threads:
@@ -79,7 +77,6 @@ class LiveFeed:
 
     def close(self) -> None:
         self._closed.set()
-        self._blocking.http.close()
         self._client.http.close()
 
     def _probes_of(self, cluster: Cluster) -> tuple[Probe, ...]:

@@ -1,6 +1,7 @@
 """Reads a live cluster, kind by kind. A kind that fails becomes a gap, and the rest is still read."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import datetime
 
@@ -11,10 +12,9 @@ from muster.model.engine import Connection, Progress, quietly
 from muster.model.errors import ClusterError
 from muster.nomad.cluster import Cluster, Kind
 from muster.nomad.inventory import Inventory, R, Shelf
-from muster.nomad.live.access import read_access
+from muster.nomad.live.access import Access, read_access
 from muster.nomad.live.client import PAGE_SIZE, Client, has_vanished, path_to
 from muster.nomad.live.probing import Prober
-from muster.nomad.live.settings import CONNECTIONS
 from muster.nomad.objects.evaluation import PLAN_REJECTED
 from muster.nomad.objects.node import Node
 from muster.nomad.objects.probe import Probe
@@ -42,7 +42,7 @@ def read_cluster(
     page_size: int = PAGE_SIZE,
     *,
     operating: bool = False,
-    connections: int = CONNECTIONS,
+    connections: int | None = None,
 ) -> Cluster:
     client = Client(connection, page_size, connections)
     with closing(client.http):
@@ -54,15 +54,13 @@ def read_cluster(
         # In this order, whatever a job or an allocation leads to is read after it.
         reading.jobs()
         reading.allocations(task_states=operating)
-        reading.nodes()
+        reading.list_nodes()
         reading.insist_on_something()
-        reading.servers()
-        reading.volumes()
-        reading.scheduler()
-        # An operation follows blocked evaluations only, so any others would go stale in its store.
-        if not operating:
-            reading.evaluations()
-        gaps = reading.gaps()
+        with ThreadPoolExecutor(1) as beside:
+            access = beside.submit(reading.small_parts, operating)
+            reading.fill_nodes(reading.inventory.nodes.records)
+        reading.fill_volumes()
+        gaps = reading.gaps(access.result())
         wanted = None
         # A closed address is judged by all its neighbours'.
         if connection.only_for is not None and not connection.probe:
@@ -77,7 +75,7 @@ def read_unwatched(client: Client) -> Cluster:
     reading.scheduler()
     reading.evaluations()
     reading.servers()
-    return reading.inventory.cluster(reading.gaps(), (), None)
+    return reading.inventory.cluster(reading.gaps(read_access(client)), (), None)
 
 
 class _Reading:
@@ -108,16 +106,27 @@ class _Reading:
         if Kind.ALLOCATIONS not in self._failures and any(it.client_status == "pending" for it in allocations.records):
             self._list(allocations, filter='ClientStatus == "pending"')
 
-    def nodes(self) -> None:
+    def list_nodes(self) -> None:
         self._list(self.inventory.nodes)
-        self._fill_nodes(self.inventory.nodes.records)
 
-    def volumes(self) -> None:
-        host, csi = self.inventory.host_volumes, self.inventory.csi_volumes
+    def fill_nodes(self, nodes: Sequence[Node]) -> None:
+        self._fill(self.inventory.nodes, nodes, "node", lambda _: {})
+
+    def small_parts(self, operating: bool) -> Access:
+        """They follow one another, while the nodes are fetched. The token's rights are read after the last list."""
+        self.servers()
         if self._has_dynamic_volumes:
-            self._list(host)
-            self._fill(host, host.records, "volume/host", lambda volume: {"namespace": volume.namespace})
-        self._list(csi)
+            self._list(self.inventory.host_volumes, quietly)
+        self._list(self.inventory.csi_volumes, quietly)
+        self.scheduler()
+        # An operation follows blocked evaluations only, so any others would go stale in its store.
+        if not operating:
+            self.evaluations()
+        return read_access(self._client)
+
+    def fill_volumes(self) -> None:
+        host, csi = self.inventory.host_volumes, self.inventory.csi_volumes
+        self._fill(host, host.records, "volume/host", lambda volume: {"namespace": volume.namespace})
         self._fill(csi, csi.records, "volume/csi", lambda volume: {"namespace": volume.namespace})
 
     def scheduler(self) -> None:
@@ -140,7 +149,7 @@ class _Reading:
 
     def probes(self, prober: Prober) -> Sequence[Probe]:
         def read_again(nodes: Sequence[Node]) -> Sequence[Node]:
-            self._fill_nodes(nodes)
+            self.fill_nodes(nodes)
             return self.inventory.nodes.records
 
         busy = {allocation.node_id for allocation in self.inventory.allocations.records if allocation.is_live}
@@ -156,28 +165,24 @@ class _Reading:
             raise ClusterError(f"{address} refuses NOMAD_TOKEN: it is wrong, has expired, or may read nothing.")
         raise ClusterError(f"{address} wants an ACL token. Set NOMAD_TOKEN to one that may read nodes and jobs.")
 
-    def gaps(self) -> dict[Kind, str | None]:
-        access = read_access(self._client)
+    def gaps(self, access: Access) -> dict[Kind, str | None]:
         doubts = {kind: doubt for kind, needed in _CAPABILITIES.items() if (doubt := access.doubt(needed))}
         if not self._has_dynamic_volumes:
             doubts.pop(Kind.HOST_VOLUMES, None)
         failures = {kind: str(error) for kind, error in self._failures.items()}
         return {Kind.EVALUATIONS: None, **doubts, **failures}
 
-    def _list(self, shelf: Shelf[R], **query: str) -> None:
-        count = 0
-        self._progress(shelf.kind.noun, count, None)
+    def _list(self, shelf: Shelf[R], progress: Progress | None = None, **query: str) -> None:
+        count, progress = 0, progress or self._progress
+        progress(shelf.kind.noun, count, None)
         try:
             for page in self._client.pages(shelf.kind.listing, **query):
                 for item in page:
                     shelf.add(item, "the server's list")
                 count += len(page)
-                self._progress(shelf.kind.noun, count, None)
+                progress(shelf.kind.noun, count, None)
         except ClusterError as error:
             self._failures[shelf.kind] = error
-
-    def _fill_nodes(self, nodes: Sequence[Node]) -> None:
-        self._fill(self.inventory.nodes, nodes, "node", lambda _: {})
 
     def _fill(self, shelf: Shelf[R], stubs: Sequence[R], collection: str, query: Callable[[R], dict[str, str]]) -> None:
         """Puts whole objects in place of stubs. One that has vanished is dropped, and one that fails stays a stub."""

@@ -12,17 +12,15 @@ from muster.model.engine import Connection
 from muster.model.errors import InputError
 from muster.transport.failures import without_credentials
 from muster.transport.http import Server
-from muster.transport.pools import UNIX
 from muster.transport.proxy import proxy_for
 from muster.transport.tls import tls_context
+from muster.transport.ways import UNIX
 
 _DEFAULT_ADDRESS = "http://127.0.0.1:4646"
-CONNECTIONS = 16
-"""Nomad allows one address 100 connections, and the operator's other tools share them."""
 TRUE = frozenset({"1", "t", "T", "true", "True", "TRUE"})
 
 
-def server_of(connection: Connection, connections: int = CONNECTIONS) -> Server:
+def server_of(connection: Connection) -> Server:
     environ = connection.environ
     given = environ.get("NOMAD_ADDR", "").strip() or _DEFAULT_ADDRESS
     if (url := parsed_address(given)) is None:
@@ -35,7 +33,6 @@ def server_of(connection: Connection, connections: int = CONNECTIONS) -> Server:
         tls=_tls(environ) if url.scheme == "https" else None,
         log_in_again=(lambda: _tls(environ)) if url.scheme == "https" and environ.get("NOMAD_CLIENT_CERT") else None,
         server_name=environ.get("NOMAD_TLS_SERVER_NAME") or None,
-        connections=connections,
     )
 
 

@@ -12,6 +12,7 @@ from muster.model.errors import ClusterError, JournalError
 from muster.model.store import LONGEST_WAIT, Stored
 from muster.nomad.live.client import Client
 from muster.nomad.live.ledger import Variable
+from muster.nomad.live.share import FOR_A_STORE
 from muster.transport.failures import RefusedError
 
 _ROOT = "muster-store/"
@@ -24,7 +25,8 @@ _ADVICE: Mapping[int, str] = {
 
 class VariableStore:
     def __init__(self, connection: Connection) -> None:
-        self._client = Client(replace(connection, timeout=min(connection.timeout, LONGEST_WAIT)))
+        quick = replace(connection, timeout=min(connection.timeout, LONGEST_WAIT))
+        self._client = Client(quick, connections=FOR_A_STORE)
 
     def get(self, key: str) -> Stored | None:
         with _explained("read"):
