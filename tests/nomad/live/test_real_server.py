@@ -194,6 +194,7 @@ def test_a_killed_client_is_found_while_nomad_still_calls_it_ready():
         lab.add_client("alive")
         lab.add_client("killed").kill()
         findings = muster("check", "--json", environment=lab.environment).json["findings"]
+        assert muster("why", "alive", "killed", "--json", environment=lab.environment).json["findings"] == findings
     assert [(it["code"], it["subject"]) for it in findings] == [("ready-but-dead", "node/killed")]
 
 

@@ -128,6 +128,22 @@ def test_only_configured_meta_is_compared_with_the_record(server):
     assert read(server).probes[0].other_meta == {"box": "copy"}
 
 
+@pytest.mark.parametrize(
+    ("target", "metadata", "questions"),
+    [
+        ("node/a", {"Static": {}}, ["metadata"]),
+        ("node/a", {"Static": {"box": "copy"}}, ["metadata", "stats"]),
+        ("node/a", (404, ""), ["metadata", "stats"]),
+        ("job/idle", {"Static": {}}, []),
+    ],
+)
+def test_why_asks_a_node_only_what_can_change_its_answer(server, target, metadata, questions):
+    server.routes |= {"/v1/client/metadata": metadata, "/v1/jobs": [job("idle")], "/v1/job/idle": job("idle")}
+    probes = read(server, only_for=(target,)).probes
+    assert [path.removeprefix("/v1/client/") for path in server.asked if "/client/" in path] == questions
+    assert [(it.answered, bool(it.other_meta)) for it in probes] == [(True, "copy" in str(metadata))] * bool(questions)
+
+
 def test_an_agent_that_restarts_with_new_meta_during_the_read_is_no_clone(server):
     def restart(_):
         server.routes[f"/v1/node/{id_of('a')}"] = node("a", Meta={"box": "new"}, ModifyIndex=2)

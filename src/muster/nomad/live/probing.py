@@ -21,6 +21,7 @@ _PAUSE = 1.0
 _FURTHER_ROUNDS = 2
 _MOST_WATCHED = 200
 _MOST_PEERS = 32
+_UNMEASURED = Sample(Outcome.ANSWERED)
 
 
 class _Stats(Struct, rename="pascal"):
@@ -36,6 +37,7 @@ class _Metadata(Struct, rename="pascal"):
 class _Heard(Struct):
     samples: list[Sample] = []
     metadata: _Metadata | None = None
+    lacks_metadata: bool = False
     address: Dial | None = None
 
     @property
@@ -67,15 +69,20 @@ class Prober:
         ready = [node for node in nodes if node.status == "ready"]
         if self._wanted is not None:
             others = [node for node in ready if node.id not in self._wanted]
-            ready = [node for node in ready if node.id in self._wanted] + others[-_MOST_PEERS:]
+            ready = [node for node in ready if node.id in self._wanted]
+            ready += others[-_MOST_PEERS:] if ready else []
         ready.sort(key=lambda node: (node.scheduling_eligibility == "eligible", node.id in busy))
         self._heard = {node.id: _Heard() for node in ready}
-        self._round(self._first_questions, ready)
+        if self._wanted is not None:
+            self._round(self._short_question, ready)
+        self._round(self._first_questions, [node for node in ready if not self._heard[node.id].is_answering])
         if any(heard.is_answering for heard in self._heard.values()):
             self._watch([node for node in ready if self._heard[node.id].samples])
         self._witnesses = witnesses(self._connection, ready)
         # An agent that has just restarted or gone down differs from the record that was read before it did.
         odd = [node for node in ready if self._is_odd(node)][:_MOST_WATCHED]
+        # A finding says whether its stats come through.
+        self._round(self._sample, [node for node in odd if self._heard[node.id].samples == [_UNMEASURED]])
         return [self._result(node) for node in read_again(odd) if node.id in self._heard]
 
     def _watch(self, asked: Sequence[Node]) -> None:
@@ -95,11 +102,18 @@ class Prober:
         for count, _ in enumerate(turns, 1):
             self._progress("probes", count, len(nodes))
 
+    def _short_question(self, node: Node) -> None:
+        """An answer about metadata shows that an agent is there. Only operations and `--probe` use its uptime."""
+        heard = self._heard[node.id]
+        self._ask_metadata(node)
+        if heard.metadata:
+            heard.samples.append(_UNMEASURED)
+
     def _first_questions(self, node: Node) -> None:
         heard = self._heard[node.id]
         self._sample(node)
-        if heard.is_answering:
-            heard.metadata = self._metadata(node)
+        if heard.is_answering and not heard.lacks_metadata:
+            self._ask_metadata(node)
         if self._connection.probe:
             heard.address = _dial(node.http_addr, self._wait)
 
@@ -111,11 +125,13 @@ class Prober:
             sample = _failed_sample(error)
         self._heard[node.id].samples.append(sample)
 
-    def _metadata(self, node: Node) -> _Metadata | None:
+    def _ask_metadata(self, node: Node) -> None:
+        heard = self._heard[node.id]
         try:
-            return self._client.ask_node(_Metadata, "/v1/client/metadata", node.id, self._wait)
-        except ClusterError:
-            return None  # Nomad has had this call only since 1.5.
+            heard.metadata = self._client.ask_node(_Metadata, "/v1/client/metadata", node.id, self._wait)
+        except ClusterError as error:
+            # Nomad has had this call only since 1.5.
+            heard.lacks_metadata = isinstance(error, RefusedError) and _failed_sample(error).outcome is Outcome.FAILED
 
     def _is_odd(self, node: Node) -> bool:
         probe = self._result(node)
