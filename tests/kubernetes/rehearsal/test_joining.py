@@ -2,7 +2,8 @@
 
 import pytest
 
-from muster.model.intent import Drain
+from muster.model.intent import Drain, Retire
+from muster.model.journal import Status
 from muster.model.step import GrowSet, NodeRef
 from tests.kubernetes.forecast.fleets import app
 from tests.kubernetes.rehearsal.stage import Stage, deployment, machine_for, machine_set, worker, workers
@@ -36,6 +37,14 @@ def test_a_node_does_not_take_the_place_of_a_namesake():
     stage.rehearsal.join(NEW, "w1", None)
     stage.let_pass(20)
     assert [(it.name, it.spec.provider_id) for it in stage.cluster.nodes] == [("w1", "aws:///a/i-w1"), ("w1-2", NEW)]
+
+
+def test_a_node_that_takes_the_name_of_one_just_removed_keeps_its_pods():
+    stage = Stage(*workers(1), *worker("old", dead=True), *app("logs", "w1", "DaemonSet"))
+    assert stage.run(Retire, "old", off=("uid-old",)).status is Status.DONE
+    stage.rehearsal.join(NEW, "old", None)
+    stage.let_pass(60)
+    assert stage.hosts("logs") == ["old", "w1"]
 
 
 def test_a_machine_that_goes_off_while_it_boots_never_joins():

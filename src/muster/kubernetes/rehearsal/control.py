@@ -1,7 +1,7 @@
 """Applies steps to a copy of a cluster, on the conditions that a live write has."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -15,7 +15,6 @@ from muster.kubernetes.operating.nodes import find_node
 from muster.kubernetes.operating.observation import Observation
 from muster.kubernetes.operating.store import Store
 from muster.kubernetes.operating.workloads import Workloads
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.controllers import Controllers
 from muster.kubernetes.rehearsal.joining import Joining
 from muster.kubernetes.rehearsal.machine_sets import MachineSets
@@ -27,45 +26,44 @@ from muster.model import step as steps
 from muster.model.errors import StepRefusedError
 from muster.model.step import ClusterStep, NodeRef
 from muster.model.thresholds import Thresholds
+from muster.model.timeline import Timeline
 
-_TIMELESS = datetime(2000, 1, 1, tzinfo=UTC)
-"""Where the clock starts for a snapshot that tells no time."""
 _LONGEST_WAIT = timedelta(seconds=5)
 """Time alone changes what a look shows: a Lease goes stale, and a pod has been ready for long enough."""
 
 
 class Rehearsal:
-    identity = "rehearsal"
+    identity = "a rehearsal"
 
     def __init__(self, cluster: Cluster, thresholds: Thresholds) -> None:
         self._thresholds = thresholds
         self._store = store = Store(cluster)
-        self._clock = clock = Clock(cluster.now or _TIMELESS)
+        self._timeline = timeline = Timeline(cluster.now)
         kubelets = Kubelets(cluster, thresholds.stale_lease)
         if kubelets.doubt:
             # Leases that are kept fresh from here on must not make the forecast surer than the snapshot was.
             store.gaps.setdefault("Lease", kubelets.doubt.reason)
-        scheduler = Scheduler(store, clock, thresholds)
-        self._pods = pods = Pods(store, clock, scheduler, kubelets)
-        self._controllers = Controllers(store, clock, scheduler, pods, kubelets)
-        self._nodes = Nodes(store, clock, scheduler, pods, kubelets)
-        self._joining = Joining(cluster, store, clock, self._nodes)
-        self._machines = Machines(store, clock, self._nodes, pods, self._joining, thresholds)
-        self._machine_sets = MachineSets(store, clock, self._joining)
+        scheduler = Scheduler(store, timeline, thresholds)
+        self._pods = pods = Pods(store, timeline, scheduler, kubelets)
+        self._controllers = Controllers(store, timeline, scheduler, pods, kubelets)
+        self._nodes = Nodes(store, timeline, scheduler, pods, kubelets)
+        self._joining = Joining(cluster, store, timeline, self._nodes)
+        self._machines = Machines(store, timeline, self._nodes, pods, self._joining, thresholds)
+        self._machine_sets = MachineSets(store, timeline, self._joining)
         self._seen = store.version
         self._settled: int | None = None
 
     def look(self) -> Observation:
         self._seen = self._store.version
-        return Observation(self._store, self._clock.now, self._thresholds)
+        return Observation(self._store, self._timeline.now, self._thresholds)
 
     def confirm(self, nodes: Sequence[NodeRef] | None) -> Observation:
         return self.look()
 
     def wait(self, most: timedelta) -> None:
-        end = self._clock.now + min(most, _LONGEST_WAIT)
+        end = self._timeline.now + min(most, _LONGEST_WAIT)
         self._settle()
-        while self._store.version == self._seen and self._clock.tick(end):
+        while self._store.version == self._seen and self._timeline.tick(end):
             self._settle()
         self._seen = self._store.version
 
@@ -120,7 +118,7 @@ class Rehearsal:
         """It holds nothing outside itself."""
 
     def _give_up(self, step: steps.Release | steps.RemoveRecord, operation: str) -> None:
-        store, now, thresholds = self._store, self._clock.now, self._thresholds
+        store, now, thresholds = self._store, self._timeline.now, self._thresholds
         if isinstance(step, steps.Release):
             if node := conditions.node_released(store, step, operation, now, thresholds):
                 self._nodes.update(node)
@@ -132,7 +130,7 @@ class Rehearsal:
             self._machine_sets.grow(machine_set)
 
     def _delete(self, step: steps.DeleteMachine, operation: str) -> None:
-        while deletion := resizing.deletion(self._store, step, operation, self._clock.now):
+        while deletion := resizing.deletion(self._store, step, operation, self._timeline.now):
             match deletion:
                 case resizing.Annotate(machine):
                     self._store.machines.put(machine)
@@ -146,15 +144,15 @@ class Rehearsal:
 
     def _evict(self, step: steps.Evict, operation: str) -> None:
         if pod := conditions.pod_to_evict(self._store, step, operation):
-            budget = Workloads(self._store, self._clock.now, self._thresholds).budget(pod)
+            budget = Workloads(self._store, self._timeline.now, self._thresholds).budget(pod)
             if budget and not budget.allows:
                 raise StepRefusedError(f"{pod.subject} cannot be evicted: {budget.state}.")
             self._pods.delete(pod)
 
     def _approve(self, step: steps.Approve) -> None:
         """The signer answers at once."""
-        if csr := conditions.request_to_approve(self._store, step, self._clock.now):
-            approval = Decision("Approved", last_update_time=self._clock.now)
+        if csr := conditions.request_to_approve(self._store, step, self._timeline.now):
+            approval = Decision("Approved", last_update_time=self._timeline.now)
             self._store.csrs.put(replace(csr, status=CSRStatus((approval,), "rehearsed")))
 
     def _settle(self) -> None:

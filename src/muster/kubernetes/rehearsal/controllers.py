@@ -14,9 +14,9 @@ from muster.kubernetes.objects.meta import Condition
 from muster.kubernetes.objects.pod import ContainerState, ContainerStatus, Halt, Pod, PodStatus
 from muster.kubernetes.objects.workload import WORKLOAD_KINDS, Workload
 from muster.kubernetes.operating.store import Store
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.pods import Pods
 from muster.kubernetes.rehearsal.scheduler import Scheduler
+from muster.model.timeline import Timeline
 
 _UNREADY = PodStatus("Running", (Condition("Ready", "False"),))
 _CRASHING = replace(_UNREADY, container_statuses=(ContainerStatus("main", ContainerState(Halt("CrashLoopBackOff"))),))
@@ -28,8 +28,9 @@ class _Vacancy(NamedTuple):
 
 
 class Controllers:
-    def __init__(self, store: Store, clock: Clock, scheduler: Scheduler, pods: Pods, kubelets: Kubelets) -> None:
-        self._store, self._clock, self._scheduler, self._pods, self._kubelets = store, clock, scheduler, pods, kubelets
+    def __init__(self, store: Store, timeline: Timeline, scheduler: Scheduler, pods: Pods, kubelets: Kubelets) -> None:
+        self._store, self._timeline, self._scheduler = store, timeline, scheduler
+        self._pods, self._kubelets = pods, kubelets
         self._serials = count(1)
         self._vacancies: dict[str | None, dict[int, _Vacancy]] = {}
         """The ordinals that each StatefulSet has yet to fill."""
@@ -98,7 +99,7 @@ class Controllers:
         metadata = replace(
             replica.pod.metadata,
             uid=self._unused_uid(serial),
-            creation_timestamp=self._clock.now,
+            creation_timestamp=self._timeline.now,
             owner_references=old.metadata.owner_references,
             finalizers=controller.template.metadata.finalizers if controller else (),
         )
@@ -108,7 +109,7 @@ class Controllers:
 
     def _unused_uid(self, serial: int) -> str:
         """With the time in it, a rehearsal of a rehearsal does not give the same one again."""
-        return f"rehearsed-{self._clock.now:%Y%m%dT%H%M%S}-{serial}"
+        return f"rehearsed-{self._timeline.now:%Y%m%dT%H%M%S}-{serial}"
 
     def _fate(self, old: Pod) -> PodStatus | None:
         """As in the forecast, what kept the old pod from being ready ails the new one too, unless that was its node."""

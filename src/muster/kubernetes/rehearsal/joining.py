@@ -21,8 +21,8 @@ from muster.kubernetes.placement.eligibility import DOWN_KEYS, selectors, taints
 from muster.kubernetes.placement.fleet import Fleet
 from muster.kubernetes.placement.objection import refusing
 from muster.kubernetes.placement.replica import Replica
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.nodes import Nodes
+from muster.model.timeline import Timeline
 
 _TIME_TO_JOIN = timedelta(seconds=15)
 _PLAIN_SIZE: dict[str, Quantity] = {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "110"}
@@ -30,8 +30,8 @@ _PLAIN_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 
 class Joining:
-    def __init__(self, cluster: Cluster, store: Store, clock: Clock, nodes: Nodes) -> None:
-        self._cluster, self._store, self._clock, self._nodes = cluster, store, clock, nodes
+    def __init__(self, cluster: Cluster, store: Store, timeline: Timeline, nodes: Nodes) -> None:
+        self._cluster, self._store, self._timeline, self._nodes = cluster, store, timeline, nodes
         self._patterns: dict[str, Pattern] = {}
         """By the name of a node, which may be gone."""
         self._booting: set[str] = set()
@@ -54,7 +54,7 @@ class Joining:
     def boot(self, instance: str, name: str, pattern: Pattern, then: Callable[[Node], None] | None = None) -> None:
         if self.joins and instance not in self._booting and not self._store.nodes_on(instance):
             self._booting.add(instance)
-            self._clock.after(_TIME_TO_JOIN, partial(self._register, instance, name, pattern, then))
+            self._timeline.after(_TIME_TO_JOIN, partial(self._register, instance, name, pattern, then))
 
     def turn_off(self, instance: str) -> None:
         self._booting.discard(instance)
@@ -63,7 +63,7 @@ class Joining:
         if instance not in self._booting:
             return
         self._booting.remove(instance)
-        store, now = self._store, self._clock.now
+        store, now = self._store, self._timeline.now
         names = chain([name], (f"{name}-{number}" for number in count(2)))
         node = pattern.node(next(it for it in names if not (store.nodes.get(it) or store.pods_on(it))))
         metadata = replace(node.metadata, uid=f"rehearsed-{now:%Y%m%dT%H%M%S}-{node.name}", creation_timestamp=now)

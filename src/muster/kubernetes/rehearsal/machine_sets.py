@@ -13,22 +13,22 @@ from muster.kubernetes.objects.meta import Meta, Owner
 from muster.kubernetes.objects.node import Node
 from muster.kubernetes.operating.machines import counted_by
 from muster.kubernetes.operating.store import Store
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.joining import Joining
+from muster.model.timeline import Timeline
 
 _MOST_AT_ONCE = 5000
 """No cluster has more nodes, whatever a set asks for."""
 
 
 class MachineSets:
-    def __init__(self, store: Store, clock: Clock, joining: Joining) -> None:
-        self._store, self._clock, self._joining = store, clock, joining
+    def __init__(self, store: Store, timeline: Timeline, joining: Joining) -> None:
+        self._store, self._timeline, self._joining = store, timeline, joining
         self._serials = count(1)
         self._names = {it.name for it in store.machines.all()} | {it.name for it in store.nodes.all()}
         self._models = {owner_of(it): it.node_name for it in store.machines.all() if store.nodes.get(it.node_name)}
         """For each set, a node that its new ones are like. A Machine's template does not tell its size."""
         for machine_set in () if store.unread("Machine") else store.machine_sets.all():
-            clock.after(timedelta(0), partial(self._fill, machine_set.subject))
+            timeline.after(timedelta(0), partial(self._fill, machine_set.subject))
 
     def grow(self, machine_set: MachineSet) -> None:
         self._store.machine_sets.put(machine_set)
@@ -44,7 +44,7 @@ class MachineSets:
             self._make(machine_set, pattern)
 
     def _make(self, machine_set: MachineSet, pattern: Pattern) -> None:
-        meta, template, now = machine_set.metadata, machine_set.spec.template, self._clock.now
+        meta, template, now = machine_set.metadata, machine_set.spec.template, self._timeline.now
         name = next(it for serial in self._serials if (it := f"{meta.name}-new{serial}") not in self._names)
         metadata = Meta(
             name=name,

@@ -10,11 +10,11 @@ from muster.kubernetes.objects.node import Node
 from muster.kubernetes.operating.marks import with_cordon
 from muster.kubernetes.operating.store import Store
 from muster.kubernetes.operating.workloads import Workloads
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.joining import Joining
 from muster.kubernetes.rehearsal.nodes import Nodes
 from muster.kubernetes.rehearsal.pods import Pods
 from muster.model.thresholds import Thresholds
+from muster.model.timeline import Timeline
 
 _FINALIZER = "machine.machine.openshift.io"
 _TIME_TO_TERMINATE = timedelta(seconds=5)
@@ -22,15 +22,15 @@ _TIME_TO_TERMINATE = timedelta(seconds=5)
 
 class Machines:
     def __init__(
-        self, store: Store, clock: Clock, nodes: Nodes, pods: Pods, joining: Joining, thresholds: Thresholds
+        self, store: Store, timeline: Timeline, nodes: Nodes, pods: Pods, joining: Joining, thresholds: Thresholds
     ) -> None:
-        self._joining = joining
-        self._store, self._clock, self._nodes, self._pods, self._thresholds = store, clock, nodes, pods, thresholds
+        self._store, self._timeline, self._thresholds = store, timeline, thresholds
+        self._nodes, self._pods, self._joining = nodes, pods, joining
         self._draining = dict.fromkeys(it.subject for it in store.machines.all() if it.is_deleting)
 
     def delete(self, machine: Machine) -> None:
         self._joining.turn_off(machine.spec.provider_id)
-        metadata = replace(machine.metadata, deletion_timestamp=self._clock.now)
+        metadata = replace(machine.metadata, deletion_timestamp=self._timeline.now)
         self._store.machines.put(replace(machine, metadata=metadata, status=replace(machine.status, phase="Deleting")))
         self._draining[machine.subject] = None
 
@@ -43,7 +43,7 @@ class Machines:
             hooks = machine.spec.lifecycle_hooks
             if self._is_drained(machine) and not hooks.pre_terminate:
                 del self._draining[machine.subject]
-                self._clock.after(_TIME_TO_TERMINATE, partial(self._finish, machine))
+                self._timeline.after(_TIME_TO_TERMINATE, partial(self._finish, machine))
 
     def _is_drained(self, machine: Machine) -> bool:
         if machine.is_drained or SKIP_DRAIN in machine.metadata.annotations or not machine.node_name:
@@ -70,4 +70,4 @@ class Machines:
             self._store.machines.remove(machine)
 
     def _workloads(self) -> Workloads:
-        return Workloads(self._store, self._clock.now, self._thresholds)
+        return Workloads(self._store, self._timeline.now, self._thresholds)

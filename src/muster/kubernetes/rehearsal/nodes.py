@@ -15,9 +15,9 @@ from muster.kubernetes.operating.nodes import is_released
 from muster.kubernetes.operating.store import Store
 from muster.kubernetes.placement.eligibility import DOWN_KEYS
 from muster.kubernetes.placement.fleet import CORDON
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.pods import Pods
 from muster.kubernetes.rehearsal.scheduler import Scheduler
+from muster.model.timeline import Timeline
 
 _GRACE = timedelta(seconds=50)
 """How long the node controller waits for a Lease."""
@@ -29,19 +29,20 @@ _NOT_READY, _UNREACHABLE = DOWN_KEYS
 
 
 class Nodes:
-    def __init__(self, store: Store, clock: Clock, scheduler: Scheduler, pods: Pods, kubelets: Kubelets) -> None:
-        self._store, self._clock, self._scheduler, self._pods, self._kubelets = store, clock, scheduler, pods, kubelets
+    def __init__(self, store: Store, timeline: Timeline, scheduler: Scheduler, pods: Pods, kubelets: Kubelets) -> None:
+        self._store, self._timeline, self._scheduler = store, timeline, scheduler
+        self._pods, self._kubelets = pods, kubelets
         for node in store.nodes.all():
             if node.name not in kubelets.dead:
                 store.renewing.add(node.name)
             elif (ready := node.condition("Ready")) and ready.status != "Unknown":
-                silence = clock.now - (store.renewal(node.name, clock.now) or clock.now)
-                clock.after(_GRACE - silence, partial(self._give_up, node.name))
+                silence = timeline.now - (store.renewal(node.name, timeline.now) or timeline.now)
+                timeline.after(_GRACE - silence, partial(self._give_up, node.name))
             elif is_released(node):
-                clock.after(_TIME_TO_COLLECT, partial(self._let_go, node.name))
+                timeline.after(_TIME_TO_COLLECT, partial(self._let_go, node.name))
         for name in dict.fromkeys(pod.spec.node_name for pod in store.pods.all()):
             if name and not store.nodes.get(name) and not store.unread("Node"):
-                clock.after(_TIME_TO_COLLECT, partial(self._collect, name))
+                timeline.after(_TIME_TO_COLLECT, partial(self._collect, name))
 
     def update(self, node: Node) -> None:
         """Stores a changed Node, with the taint that follows its cordon."""
@@ -52,11 +53,12 @@ class Nodes:
         if old and old.spec != node.spec:
             self._scheduler.retaint(node)
             if is_released(node):
-                self._clock.after(_TIME_TO_COLLECT, partial(self._let_go, node.name))
+                self._timeline.after(_TIME_TO_COLLECT, partial(self._let_go, node.name))
 
     def join(self, node: Node) -> None:
         self._store.nodes.put(node)
-        self._store.leases.put(Lease(Meta(name=node.name, namespace=NODE_LEASE_NAMESPACE), LeaseSpec(self._clock.now)))
+        metadata = Meta(name=node.name, namespace=NODE_LEASE_NAMESPACE)
+        self._store.leases.put(Lease(metadata, LeaseSpec(self._timeline.now)))
         self._store.renewing.add(node.name)
         self._scheduler.start_over()
 
@@ -67,7 +69,7 @@ class Nodes:
         self._store.renewing.discard(node.name)
         self._kubelets.dead.pop(node.name, None)
         self._scheduler.forget(node)
-        self._clock.after(_TIME_TO_COLLECT, partial(self._collect, node.name))
+        self._timeline.after(_TIME_TO_COLLECT, partial(self._collect, node.name))
 
     def silence(self, node: Node) -> None:
         if node.name in self._kubelets.dead:
@@ -75,17 +77,17 @@ class Nodes:
         self._kubelets.dead[node.name] = "is off"
         self._store.renewing.discard(node.name)
         if lease := self._store.leases.get(node.name, NODE_LEASE_NAMESPACE):
-            self._store.leases.put(Lease(lease.metadata, LeaseSpec(self._clock.now)))
-        self._clock.after(_GRACE, partial(self._give_up, node.name))
+            self._store.leases.put(Lease(lease.metadata, LeaseSpec(self._timeline.now)))
+        self._timeline.after(_GRACE, partial(self._give_up, node.name))
 
     def reboot(self, node: Node) -> None:
         if node.name not in self._kubelets.dead:
             self.update(self._reporting(node, "False", Taint(_NOT_READY, effect="NoSchedule")))
-            self._clock.after(_TIME_TO_BOOT, partial(self._boot, node.name))
+            self._timeline.after(_TIME_TO_BOOT, partial(self._boot, node.name))
 
     def _boot(self, name: str) -> None:
         if (node := self._store.nodes.get(name)) and name not in self._kubelets.dead:
-            info = replace(node.status.node_info, boot_id=f"rehearsed-{self._clock.now.isoformat()}")
+            info = replace(node.status.node_info, boot_id=f"rehearsed-{self._timeline.now.isoformat()}")
             self.update(self._reporting(replace(node, status=replace(node.status, node_info=info)), "True"))
 
     def _give_up(self, name: str) -> None:
@@ -96,7 +98,7 @@ class Nodes:
         for pod in self._store.pods_on(name):
             if pod.is_ready:
                 self._pods.set_ready(pod, is_ready=False)
-        self._clock.after(_TOLERANCE, partial(self._evict_all, name))
+        self._timeline.after(_TOLERANCE, partial(self._evict_all, name))
 
     def _evict_all(self, name: str) -> None:
         for pod in self._store.pods_on(name):
@@ -112,12 +114,14 @@ class Nodes:
                 self._pods.delete(pod)
 
     def _collect(self, name: str) -> None:
-        for pod in self._store.pods_on(name):
+        """A new node may have taken the name meanwhile."""
+        for pod in () if self._store.nodes.get(name) else self._store.pods_on(name):
             self._pods.delete(pod)
             self._pods.end(pod)
 
     def _reporting(self, node: Node, status: str, *taints: Taint) -> Node:
-        ready = Condition("Ready", status, last_transition_time=self._clock.now, last_heartbeat_time=self._clock.now)
+        now = self._timeline.now
+        ready = Condition("Ready", status, last_transition_time=now, last_heartbeat_time=now)
         conditions = (*(it for it in node.status.conditions if it.type != "Ready"), ready)
         return _retainted(replace(node, status=replace(node.status, conditions=conditions)), DOWN_KEYS, taints)
 

@@ -15,8 +15,8 @@ from muster.kubernetes.objects.pod import Pod, PodStatus
 from muster.kubernetes.operating.store import Store, identity
 from muster.kubernetes.placement.demand import stored_replica
 from muster.kubernetes.placement.replica import Replica
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.kubernetes.rehearsal.scheduler import Scheduler
+from muster.model.timeline import Timeline
 
 _TIME_TO_START = timedelta(seconds=3)
 _TIME_TO_END = timedelta(seconds=2)
@@ -31,8 +31,8 @@ class _Waiting(NamedTuple):
 
 
 class Pods:
-    def __init__(self, store: Store, clock: Clock, scheduler: Scheduler, kubelets: Kubelets) -> None:
-        self._store, self._clock, self._scheduler, self._kubelets = store, clock, scheduler, kubelets
+    def __init__(self, store: Store, timeline: Timeline, scheduler: Scheduler, kubelets: Kubelets) -> None:
+        self._store, self._timeline, self._scheduler, self._kubelets = store, timeline, scheduler, kubelets
         self._waiting = {pod.subject: _Waiting() for pod in store.pods.all() if pod.is_waiting}
         self._untried: list[str] = []
         self.deleted: list[Pod] = []
@@ -43,7 +43,7 @@ class Pods:
             if pod.is_terminating:
                 self.deleted.append(pod)
                 if pod.spec.node_name not in kubelets.dead or pod.is_finished:
-                    clock.after(_TIME_TO_END, partial(self.end, pod))
+                    timeline.after(_TIME_TO_END, partial(self.end, pod))
 
     def create(self, replica: Replica, fate: PodStatus | None) -> None:
         pod = replica.pod
@@ -62,14 +62,14 @@ class Pods:
         if (current := self._current(pod)) is None or current.is_terminating:
             return
         grace = timedelta(seconds=min(current.spec.termination_grace_period_seconds, 2**31))
-        leaving = replace(current, metadata=replace(current.metadata, deletion_timestamp=self._clock.now + grace))
+        leaving = replace(current, metadata=replace(current.metadata, deletion_timestamp=self._timeline.now + grace))
         self._waiting.pop(pod.subject, None)
         self._store.pods.put(leaving)
         self._scheduler.unseat(leaving)
         if not leaving.is_finished:
             self._scheduler.seat(Replica(leaving))
         self.deleted.append(current)
-        self._clock.after(min(grace, _TIME_TO_END), partial(self.end, leaving))
+        self._timeline.after(min(grace, _TIME_TO_END), partial(self.end, leaving))
 
     def end(self, pod: Pod) -> None:
         """Removes a terminating pod, unless its kubelet or a finalizer holds it."""
@@ -80,7 +80,7 @@ class Pods:
             self.stirred[owner_of(pod)] = None
 
     def set_ready(self, pod: Pod, *, is_ready: bool) -> None:
-        ready = Condition("Ready", str(is_ready), last_transition_time=self._clock.now)
+        ready = Condition("Ready", str(is_ready), last_transition_time=self._timeline.now)
         self._store.pods.put(replace(pod, status=replace(pod.status, phase="Running", conditions=(ready,))))
         self.stirred[owner_of(pod)] = None
 
@@ -98,7 +98,7 @@ class Pods:
         del self._waiting[pod.subject]
         self._store.pods.put(placed)
         self._scheduler.seat(replace(replica, pod=placed))
-        self._clock.after(_TIME_TO_START, partial(self._start, placed, fate))
+        self._timeline.after(_TIME_TO_START, partial(self._start, placed, fate))
 
     def _start(self, pod: Pod, fate: PodStatus | None) -> None:
         current, node = self._current(pod), self._store.nodes.get(pod.spec.node_name)

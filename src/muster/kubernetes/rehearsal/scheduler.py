@@ -15,9 +15,9 @@ from muster.kubernetes.placement.objection import refusing
 from muster.kubernetes.placement.preemption import preemptable
 from muster.kubernetes.placement.replica import Replica
 from muster.kubernetes.placement.scheduler import feasible, objections, place
-from muster.kubernetes.rehearsal.clock import Clock
 from muster.model.nodeset import NodeSet, members
 from muster.model.thresholds import Thresholds
+from muster.model.timeline import Timeline
 
 _NODES_SCORED = 16
 """The real scheduler too scores only some nodes of a large cluster, and goes on from where it stopped."""
@@ -31,15 +31,15 @@ class Choice(NamedTuple):
 class Scheduler:
     """Its fleet is built when a pod first needs a node. After that a change costs only itself."""
 
-    def __init__(self, store: Store, clock: Clock, thresholds: Thresholds) -> None:
-        self._store, self._clock, self._thresholds = store, clock, thresholds
+    def __init__(self, store: Store, timeline: Timeline, thresholds: Thresholds) -> None:
+        self._store, self._timeline, self._thresholds = store, timeline, thresholds
         self._next = 0
         self.has_news = True
         """Whether a pod that found no node might find one now."""
 
     @cached_property
     def _scene(self) -> Scene:
-        return Scene(self._store.cluster(self._clock.now), self._thresholds)
+        return Scene(self._store.cluster(self._timeline.now), self._thresholds)
 
     @cached_property
     def fleet(self) -> Fleet:

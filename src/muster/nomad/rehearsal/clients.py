@@ -1,17 +1,18 @@
 """Plays the agents: they start allocations, judge them, and stop them."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 
 from msgspec.structs import replace
 
 from muster.model.observation import Agent
+from muster.model.timeline import Timeline
 from muster.nomad.forecast.eviction import Limits, limits_of, will_be_judged
 from muster.nomad.objects.allocation import Allocation, DeploymentStatus, TaskState
 from muster.nomad.objects.job import Group
 from muster.nomad.operating.health import failure
 from muster.nomad.operating.store import GroupKey, Store, group_key
-from muster.nomad.rehearsal.timeline import Timeline
 
 _MOMENT = 1.0
 """Seconds to start or stop a task."""
@@ -75,4 +76,4 @@ class Clients:
             if current.is_live and node_id not in self.off and self._store.agent(node_id) is Agent.UNSURE:
                 act(current)
 
-        self._timeline.later(min(seconds, _LONGEST), happen)
+        self._timeline.after(timedelta(seconds=min(seconds, _LONGEST)), happen)

@@ -1,13 +1,14 @@
 """Applies steps to a copy of a cluster, under the conditions that hold for live writes."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from msgspec.structs import replace
 
 from muster.model.observation import Agent
 from muster.model.step import Claim, ClusterStep, Cordon, Evict, NodeRef, RemoveRecord, Renew, Resize, Sweep, Uncordon
+from muster.model.timeline import Timeline
 from muster.nomad.cluster import Cluster
 from muster.nomad.objects.node import Event, LastDrain, Node
 from muster.nomad.objects.probe import Probe
@@ -18,20 +19,18 @@ from muster.nomad.operating.observation import Observation
 from muster.nomad.operating.store import Store
 from muster.nomad.rehearsal.joining import Joining
 from muster.nomad.rehearsal.scheduler import Scheduler
-from muster.nomad.rehearsal.timeline import Timeline
 
-_NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 _UPTIME = timedelta(days=1)
-_SECONDS_TO_MISS = 20
-_SECONDS_TO_BOOT = 30
-_SECONDS_TO_REGISTER = 2
+_TIME_TO_MISS = timedelta(seconds=20)
+_TIME_TO_BOOT = timedelta(seconds=30)
+_TIME_TO_REGISTER = timedelta(seconds=2)
 
 
 class Rehearsal:
     identity = "a rehearsal"
 
     def __init__(self, cluster: Cluster) -> None:
-        self._timeline = Timeline(cluster.now or _NO_TIME)
+        self._timeline = Timeline(cluster.now)
         self._store = Store(cluster)
         self._scheduler = Scheduler(cluster, self._store, self._timeline)
         self._off = self._scheduler.clients.off
@@ -50,7 +49,7 @@ class Rehearsal:
         return self.look()
 
     def wait(self, most: timedelta) -> None:
-        self._timeline.advance(most)
+        self._timeline.tick(self._timeline.now + most)
 
     def keep_identity(self) -> None:
         """It never changes."""
@@ -91,12 +90,12 @@ class Rehearsal:
         """No agent answers for the ID any more, not even a clone's."""
         self._joining.turn_off(node.instance or "")
         self._off.add(node.id)
-        self._timeline.later(_SECONDS_TO_MISS, partial(self._miss, node.id))
+        self._timeline.after(_TIME_TO_MISS, partial(self._miss, node.id))
 
     def reboot(self, node: NodeRef) -> None:
         self._off.add(node.id)
         self._miss(node.id)
-        self._timeline.later(_SECONDS_TO_BOOT, partial(self._boot, node.id))
+        self._timeline.after(_TIME_TO_BOOT, partial(self._boot, node.id))
 
     def crash(self, workload: str) -> None:
         """From now on, the group's new allocations keep restarting."""
@@ -129,7 +128,7 @@ class Rehearsal:
             probe = self._store.probes.get(node_id)
             self._scheduler.purge(node)
             if probe and probe.answered and node_id not in self._off:
-                self._timeline.later(_SECONDS_TO_REGISTER, partial(self._register, node, probe))
+                self._timeline.after(_TIME_TO_REGISTER, partial(self._register, node, probe))
 
     def _register(self, node: Node, probe: Probe) -> None:
         """The record now belongs to whichever agent answered for it."""
@@ -145,8 +144,8 @@ class Rehearsal:
         self._off.discard(node_id)
         if node_id in self._store.nodes:
             # A machine's own clock may be ahead of the cluster's.
-            earlier = self._store.boots.get(node_id, _NO_TIME)
-            self._store.boots[node_id] = max(self._timeline.now, earlier + timedelta(seconds=_SECONDS_TO_BOOT))
+            earlier = self._store.boots.get(node_id, self._timeline.now - _UPTIME)
+            self._store.boots[node_id] = max(self._timeline.now, earlier + _TIME_TO_BOOT)
             self._set_status(node_id, "ready", "Node re-registered")
 
     def _set_status(self, node_id: str, status: str, message: str) -> None:

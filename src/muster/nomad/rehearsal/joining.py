@@ -1,21 +1,22 @@
 """New machines, as they boot and register their nodes."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from functools import partial
 from uuid import NAMESPACE_URL, uuid5
 
 from msgspec.structs import replace
 
 from muster.model.step import NodeRef
+from muster.model.timeline import Timeline
 from muster.nomad.cluster import Cluster
 from muster.nomad.forecast.growth import copy_of
 from muster.nomad.objects.node import Address, Driver, Event, Interface, Node, NodeResources
 from muster.nomad.objects.resources import Cpu, Disk, Memory, Network
 from muster.nomad.operating.machines import INSTANCE_META
 from muster.nomad.operating.store import Store
-from muster.nomad.rehearsal.timeline import Timeline
 
-_SECONDS_TO_JOIN = 15
+_TIME_TO_JOIN = timedelta(seconds=15)
 _PLAIN_SIZE = NodeResources(
     Cpu(10_000),
     Memory(16_384),
@@ -38,7 +39,7 @@ class Joining:
         if self.joins and instance not in self._booting and not self._store.nodes_on(instance):
             model = like and (self._store.nodes.get(like.id) or self._cluster.node_by_id.get(like.id))
             self._booting[instance] = self._node(instance, name, model or _plain(self._cluster))
-            self._timeline.later(_SECONDS_TO_JOIN, partial(self._arrive, instance))
+            self._timeline.after(_TIME_TO_JOIN, partial(self._arrive, instance))
 
     def turn_off(self, instance: str) -> None:
         self._booting.pop(instance, None)
@@ -59,7 +60,7 @@ class Joining:
             now = self._timeline.now
             events = (Event("Node registered", now.isoformat(), node.modify_index),)
             self._booted.append(replace(node, status_updated_at=int(now.timestamp()), events=events))
-            self._timeline.later(0, self._register_all)
+            self._timeline.after(timedelta(0), self._register_all)
 
     def _register_all(self) -> None:
         booted, self._booted = self._booted, []

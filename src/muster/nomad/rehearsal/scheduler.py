@@ -1,11 +1,13 @@
 """Plays the servers: they replace what stops, try again when room appears, and keep system jobs on every node."""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from itertools import count, islice
 from uuid import NAMESPACE_URL, uuid5
 
 from msgspec.structs import replace
 
+from muster.model.timeline import Timeline
 from muster.nomad.cluster import Cluster
 from muster.nomad.objects.allocation import Allocation, DesiredTransition
 from muster.nomad.objects.evaluation import Evaluation
@@ -17,7 +19,6 @@ from muster.nomad.operating.health import failure
 from muster.nomad.operating.store import GroupKey, Store, group_key
 from muster.nomad.rehearsal.clients import Clients
 from muster.nomad.rehearsal.room import Room
-from muster.nomad.rehearsal.timeline import Timeline
 
 _MOST_WAITING = 10_000
 
@@ -121,7 +122,7 @@ class Scheduler:
     def _wake(self) -> None:
         if self._missing and not self._is_due:
             self._is_due = True
-            self._timeline.later(0, self._schedule)
+            self._timeline.after(timedelta(0), self._schedule)
 
     def _schedule(self) -> None:
         self._is_due = False

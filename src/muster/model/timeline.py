@@ -1,14 +1,17 @@
-"""A rehearsal's time, and what is due to happen in it."""
+"""A rehearsal's time, which moves only when asked, and what is due to happen in it."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from heapq import heappop, heappush
 from itertools import count
 
+_TIMELESS = datetime(2000, 1, 1, tzinfo=UTC)
+"""Where it starts for a snapshot that tells no time."""
 
-class Clock:
-    def __init__(self, now: datetime) -> None:
-        self.now = now
+
+class Timeline:
+    def __init__(self, now: datetime | None) -> None:
+        self.now = now or _TIMELESS
         self._due: list[tuple[datetime, int, Callable[[], object]]] = []
         self._order = count()
 

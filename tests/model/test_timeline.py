@@ -1,0 +1,16 @@
+from datetime import timedelta
+from functools import partial
+
+from muster.model.timeline import Timeline
+
+SECOND = timedelta(seconds=1)
+
+
+def test_time_stops_at_each_moment_at_which_something_is_due_and_never_runs_backwards() -> None:
+    timeline, played = Timeline(None), list[str]()
+    start = timeline.now
+    for name, seconds in (("late", 9), ("first", 2), ("second", 2), ("overdue", -5)):
+        timeline.after(seconds * SECOND, partial(played.append, name))
+    stops = [(timeline.tick(start + 5 * SECOND), (timeline.now - start) / SECOND) for _ in range(3)]
+    assert stops == [(True, 0), (True, 2), (False, 5)]
+    assert played == ["overdue", "first", "second"]
