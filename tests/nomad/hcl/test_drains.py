@@ -44,3 +44,13 @@ def test_a_check_cannot_tell_whether_such_a_job_holds_a_drain():
 @pytest.mark.parametrize("parts", PACES)
 def test_the_pace_of_a_drain_does_not_bear_on_placement(parts):
     assert why(hcl(top='variable "n" {}', **parts)) == why(hcl())
+
+
+@pytest.mark.parametrize(
+    ("count", "least", "wanted", "unknown"),
+    [("", "3", 3, []), ("", "0", 0, []), ("count = 2", "var.n", 2, []), ("", "var.n", 1, ["var.n"])],
+)
+def test_a_group_without_a_count_wants_the_least_of_its_scaling_block(count, least, wanted, unknown):
+    job, _ = work(group=f"{count}\nscaling {{\nmin = {least}\nmax = 9\n}}")
+    (group,) = job.task_groups
+    assert (group.wanted, [it.name for it in group.unevaluated]) == (wanted, unknown)

@@ -31,7 +31,9 @@ def _job(job: Json, source: Source, block: Block) -> Json:
     if not groups and job[UNEVALUATED]:
         groups = [{"Name": "", UNEVALUATED: []}]
     for group in groups:
-        group[UNEVALUATED] = job[UNEVALUATED] + group[UNEVALUATED]
+        # A scaling block's `min` only stands in for a missing count.
+        own = [gap for gap in group[UNEVALUATED] if not (gap["Part"] == "min" and "Count" in group)]
+        group[UNEVALUATED] = job[UNEVALUATED] + own
         # Volumes are looked up in the job's namespace.
         if any(mark in job.get("Namespace", "") for mark in ("${", "[[", "{{")) and group.pop("Volumes", None):
             gap = {"Family": "volume", "Part": "volume", "Name": "the namespace", "Reason": "it cannot be evaluated"}

@@ -258,7 +258,11 @@ _GROUP = Shape(
         ),
         "scaling": Shape(
             "Scaling",
-            parts={"max": _aside("Max", as_whole), "enabled": _aside("Enabled", as_flag)},
+            parts={
+                "min": Argument("Min", as_whole, _OMIT, "resources"),
+                "max": _aside("Max", as_whole),
+                "enabled": _aside("Enabled", as_flag),
+            },
             if_unknown=IfUnknown.IGNORE,
         ),
         "shutdown_delay": _pace("ShutdownDelay", _span),

@@ -150,6 +150,7 @@ class Rollout(Struct, frozen=True, gc=False, rename="pascal"):
 
 
 class Scaling(Struct, frozen=True, gc=False, rename="pascal"):
+    min: int | None = None
     max: int | None = None
     enabled: bool | None = None
     policy: dict[str, object] | None = None
@@ -206,7 +207,10 @@ class Group(Struct, frozen=True, gc=False, rename="pascal"):
 
     @property
     def wanted(self) -> int:
-        return 1 if self.count is None else self.count
+        """A job that was not yet submitted may lack a count. Nomad then takes its scaling block's least."""
+        if self.count is not None:
+            return self.count
+        return self.scaling.min if self.scaling and self.scaling.min is not None else 1
 
 
 class GroupSummary(Struct, frozen=True, gc=False, rename="pascal"):
