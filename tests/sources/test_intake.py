@@ -73,6 +73,12 @@ def test_a_template_may_open_a_job_file_and_name_its_job(tmp_path, top, name):
     assert api.check(snapshot).notes == ()
 
 
+@pytest.mark.parametrize("name", ["current.log", "0.log.20250301-120000"])
+def test_a_log_is_a_paste_only_where_it_is_asked_for_by_name(tmp_path, name):
+    save(tmp_path, {"node.json": json.dumps(node("a")), name: "c  Ready  worker  5d  v1.30.1"})
+    assert (api.load(tmp_path).read.nodes, api.load(tmp_path / name).read.nodes) == (1, 1)
+
+
 def test_two_engines_are_refused(tmp_path):
     save(tmp_path, {"nodes.json": NODES, "other.json": '[{"ID": "1", "Datacenter": "dc1", "Status": "ready"}]'})
     with pytest.raises(InputError, match="mixes two engines"):

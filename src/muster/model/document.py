@@ -58,6 +58,8 @@ class Text(msgspec.Struct, frozen=True):
     """With LF line ends and no colour codes, and otherwise as it was saved."""
     variables: Variables | None = None
     """For a job that it may hold."""
+    is_log: bool = False
+    """Whether it is one of a bundle's logs. What a pod printed there is not the cluster's state."""
 
 
 class Damage(msgspec.Struct, frozen=True):

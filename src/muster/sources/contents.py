@@ -28,7 +28,7 @@ def contents_of(origin: str, saved: memoryview, *, bundled: bool, trusting: bool
             message = f"{origin} is neither text nor an archive that muster reads."
             yield Damage(origin, message, hides_files=names.is_archive(origin))
     elif bundled and names.is_log(origin):
-        yield Text(origin, as_text(content))
+        yield Text(origin, as_text(content), is_log=True)
     elif trusting and len(content) > SMALL and (value := _one_value(content)):
         yield Document(origin, value)
     else:

@@ -72,7 +72,7 @@ def _rejoined(yaml: memoryview, spans: Iterable[_Span]) -> Iterator[_Span]:
     for span in spans:
         if _NOTHING.match(yaml, span.start, span.end):
             continue
-        is_rest = yaml[max(span.start - 3, 0) : span.start] == b"..." and not span.keys.keys() >= _IDENTITY
+        is_rest = bytes(yaml[: span.start][-3:]) == b"..." and not span.keys.keys() >= _IDENTITY
         if held and is_rest and not _IDENTITY.isdisjoint(held.keys):
             held = held._replace(end=span.end, gap=held.end if held.gap is None else held.gap)
             continue

@@ -143,10 +143,6 @@ def test_other_text_is_not_taken(text):
     assert not FileReader().add_text(Text("paste.txt", text))
 
 
-def test_what_a_pod_printed_is_not_the_clusters_state():
-    assert not FileReader().add_text(Text("pods/installer/current.log", table(*CASES[0][2])))
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_any_table_of_machines_reads_back_as_it_was_printed(seed):
     dice = Random(seed)

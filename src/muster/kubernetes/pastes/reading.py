@@ -18,7 +18,6 @@ from muster.pastes.transcript import blocks
 _PROGRAMS = ("kubectl", "oc", "k", "kc")
 _LONGEST_PASTE = 40_000_000
 """Characters: above the wide table of 150,000 pods."""
-_LOG_FILE = re.compile(r"(?:\.log|/logs\.txt)(?:\.gz)?$")
 _SIGN = re.compile(
     r"\s[0-9]{1,4}[ydhms]|NAME\s|Roles?:|Pressure|Non-terminated|Allocated resources| describe |Node:|Warning"
 )
@@ -37,8 +36,7 @@ class TextReader:
     def add(self, text: Text) -> bool:
         before = self._count()
         self._logs += filter(None, [read_log(text)])
-        # A bundle holds the logs of every pod, and what those print is not this cluster's state.
-        if len(text.text) <= _LONGEST_PASTE and not _LOG_FILE.search(text.origin) and _SIGN.search(text.text):
+        if len(text.text) <= _LONGEST_PASTE and not text.is_log and _SIGN.search(text.text):
             for block in blocks(text.text, _PROGRAMS):
                 described = list(descriptions(block))
                 rows = list(table_rows(block))
