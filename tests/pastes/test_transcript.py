@@ -42,7 +42,7 @@ def test_commands_are_found_after_newlines_were_lost() -> None:
 
 
 def test_a_forums_typography_is_undone() -> None:
-    assert read("\u201ca\u201d\u00a0&lt;none&gt;") == [Block((), '"a" <none>')]
+    assert read("\u201ca\u201d\u00a0&lt;none&gt;\0") == [Block((), '"a" <none>')]
 
 
 @pytest.mark.parametrize(("typed", "value"), [("-n shop get", "shop"), ("get --ns='shop'", "shop"), ("get -n", None)])

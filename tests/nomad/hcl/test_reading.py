@@ -60,7 +60,8 @@ def test_a_comment_in_a_flattened_job_hides_nothing_in_silence(line, mark, comme
 
 
 def test_words_before_a_block_are_a_comment_and_before_an_argument_they_are_refused():
-    assert job_of(flattened(JOB.replace("network {", "# the\n#\n# ports\nnetwork {"))) == job_of(JOB)
+    commented = flattened(JOB.replace("network {", "# the\n#\n# ports\nnetwork {"))
+    assert job_of(commented) == job_of(commented.replace(" {", "\u00a0{")) == job_of(JOB)
     with pytest.raises(InputError, match="line 1: the line breaks were lost"):
         job_of(flattened(JOB.replace("count =", "# how many\ncount =")))
 

@@ -25,7 +25,9 @@ _BLOCKS = (
     "env|meta|template|artifact|volume|volume_mount|update|migrate|restart|reschedule|ephemeral_disk|logs|vault|consul|"
     "client|server|plugin|options|reserved|host_volume|host_network|ports|advertise|telemetry|tls|acl"
 )
-_WORDS_BEFORE_BLOCK = re.compile(rf"(?:#|//)[^={{}}\n]{{1,5000}}?(?<![:#/\s])\s(?=(?:{_BLOCKS})(?: {LABEL})? ?\{{|\}})")
+_WORDS_BEFORE_BLOCK = re.compile(
+    rf"(?:#|//)[^={{}}\n]{{1,5000}}?(?<![:#/\s])\s(?=(?:{_BLOCKS})(?:\s{LABEL})?\s?\{{|\}})"
+)
 
 
 class Scanner:
