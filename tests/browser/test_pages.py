@@ -4,9 +4,12 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+from muster.model.roster import SetState
+from muster.model.sets import SetPolicy
 from tests.command import muster
 from tests.kubernetes.dumps import list_of
 from tests.web.fleets import HOSTILE_AS_TEXT, fleet, hostile_fleet, show, watched
+from tests.web.serving import ENDLESS_DRAIN, new_lookout, served
 
 pytestmark = pytest.mark.browser
 
@@ -50,6 +53,55 @@ def test_an_open_page_says_when_the_cluster_or_the_server_is_lost(page):
         expect(page.get_by_text("The cluster cannot be read.")).to_be_hidden()
     expect(page.get_by_text("muster does not answer.")).to_be_visible()
     expect(page.locator(".tile .mark").first).to_have_css("background-color", "rgba(0, 0, 0, 0)")
+
+
+def test_a_page_of_files_fills_in_what_was_not_read_yet_and_then_stops_asking(page):
+    with served(ENDLESS_DRAIN, lookout=(lookout := new_lookout())) as visitor:
+        page.goto(f"{visitor.url}/sets")
+        lookout.sets.enter([SetState(policy=SetPolicy(name="workers"))], lookout.clock())
+        expect(page.locator("h2")).to_contain_text("workers")
+        assert page.evaluate("Object.keys(document.body.dataset)") == []
+
+
+def test_the_sets_age_by_their_own_reading(page):
+    with watched(fleet()) as (visitor, lookout):
+        lookout.sets.enter((), lookout.clock())
+        page.goto(f"{visitor.url}/sets")
+        lookout.sets.enter((), lookout.clock() - 3 * 3600)
+        expect(page.locator("main .age")).to_have_text("read 3 h ago")
+        expect(page.get_by_text("The sets cannot be read.")).to_be_visible()
+        expect(page.locator(".bar .age")).to_contain_text(" s ago")
+
+
+def test_a_costly_page_rests_before_it_asks_again(page):
+    asked = []
+
+    def slowly(route):
+        asked.append(route)
+        page.clock.set_fixed_time(1005)
+        route.continue_()
+
+    with watched(fleet()) as (visitor, lookout):
+        page.clock.set_fixed_time(1000)
+        page.goto(visitor.url)
+        page.route(page.url, slowly)
+        show(lookout, fleet(down=["w3"]))
+        expect(page.locator("h1")).to_contain_text("1 fault")
+        show(lookout, fleet())
+        page.evaluate("listen().then(listen)")
+        assert len(asked) == 1
+        page.clock.set_fixed_time(1015)
+        expect(page.locator("h1")).to_contain_text("No fault found")
+
+
+def test_in_a_narrow_window_a_drain_is_told_in_words_and_nothing_runs_off_the_page(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    with served(ENDLESS_DRAIN) as visitor:
+        page.goto(f"{visitor.url}/node?name=worker-c")
+        page.get_by_text("As a table").click()
+        expect(page.locator("svg")).to_be_hidden()
+        fate = page.get_by_role("cell", name="Blocks the drain").first.bounding_box()
+        assert fate["x"] + fate["width"] < 360 == page.evaluate("document.documentElement.scrollWidth")
 
 
 def test_without_scripts_nodes_are_searched_chosen_and_forecast_together(browser):

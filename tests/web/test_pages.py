@@ -8,13 +8,16 @@ import pytest
 from muster.model.intent import Drain, Terms
 from muster.model.journal import Entry, Outcome, Record, Status
 from muster.model.note import Milestone, Reached
+from muster.model.provider import Power
 from muster.model.roster import SetState
 from muster.model.sets import SetPolicy
 from muster.model.step import Cordon, NodeRef
-from muster.watch.lookout import Books, Operation
+from muster.watch.bookkeeper import Bookkeeper
+from muster.watch.lookout import Operation
 from tests.kubernetes.builders import of
 from tests.kubernetes.forecast.fleets import bare
-from tests.web.fleets import HOSTILE, fleet, hostile_fleet, watched
+from tests.operations.audit.clouds import Cloud, checked, kubernetes, member
+from tests.web.fleets import HOSTILE, fleet, hostile_fleet, show, watched
 from tests.web.serving import ENDLESS_DRAIN, SILENT_JOB, new_lookout, served
 
 PAGES = ("/", "/workloads", "/why?subject=web", "/node?name=w1", "/forecast?node=w1", "/sets", "/operations")
@@ -35,16 +38,16 @@ def crawl(visitor):
     return replies
 
 
-def books(name, status=Status.STOPPED):
+def fill_books(lookout, name):
     first, second, at = NodeRef(id="1", name=name), NodeRef(id="2", name="w2"), datetime(2026, 1, 1, tzinfo=UTC)
     asked = {"asked_by": name, "asked_at": at, "engine": "kubernetes", "cluster": name, "terms": Terms()}
-    record = Record(id="op1", intent=Drain((first, second)), plan=(name,), status=status, summary=name, **asked)
+    record = Record(id="op1", intent=Drain((first, second)), plan=(name,), status=Status.STOPPED, summary=name, **asked)
     entries = [
         Entry(at=at, act=Reached(first, Milestone.FINISHED), outcome=Outcome.DONE),
         Entry(at=at, act=Cordon(second), outcome=Outcome.FAILED, detail=name, evidence=(name,)),
     ]
-    unreadable = SetState(policy=SetPolicy(name="workers"), unreadable=name)
-    return lambda _: Books(operations=[Operation(record, entries)], sets=[unreadable])
+    lookout.operations.enter([Operation(record, entries)], lookout.clock())
+    lookout.sets.enter([SetState(policy=SetPolicy(name="workers"), unreadable=name)], lookout.clock())
 
 
 @pytest.mark.parametrize("example", [ENDLESS_DRAIN.parent / "orphan-machines", SILENT_JOB])
@@ -57,7 +60,7 @@ def test_every_link_leads_to_a_page_that_says_how_old_it_is(example):
 
 def test_markup_and_escapes_stay_text_on_every_page():
     with watched(hostile_fleet()) as (visitor, lookout):
-        lookout.enter(books(HOSTILE))
+        fill_books(lookout, HOSTILE)
         lookout.fail(HOSTILE)
         replies = crawl(visitor) | {"search": visitor.get("/", fields={"q": HOSTILE, "only": HOSTILE})}
     for path, reply in replies.items():
@@ -110,7 +113,8 @@ def test_the_address_keeps_the_search_and_the_filters(query, count):
     ],
 )
 def test_a_wrong_address_gets_a_page_that_says_why(path, words):
-    with watched(fleet()) as (visitor, _):
+    with watched(fleet()) as (visitor, lookout):
+        fill_books(lookout, "w1")
         assert (visitor.get(path).status, words in text(visitor, path)) == (404, True)
 
 
@@ -122,14 +126,45 @@ def test_a_controller_that_was_not_read_shows_its_replicas_and_is_not_called_wel
 
 def test_an_operation_shows_how_far_it_came_and_how_to_go_on():
     with watched(fleet()) as (visitor, lookout):
-        lookout.enter(books("w1"))
+        fill_books(lookout, "w1")
         assert re.search("1 of 2 nodes.*muster resume op1.*cordon w2: failed", text(visitor, "/operation?id=op1"))
 
 
 def test_a_journal_that_cannot_be_read_is_not_called_empty():
     with watched(fleet()) as (visitor, lookout):
-        lookout.enter(lambda _: Books(journal_error="it is locked"))
+        lookout.operations.fail("it is locked")
         assert re.search("The journal cannot be read.*it is locked.*Cannot tell", text(visitor, "/operations"))
+        assert visitor.get("/operation?id=op1").status == 503
+
+
+@pytest.mark.parametrize("path", ["/sets", "/sets?name=workers", "/operations"])
+def test_books_that_are_not_read_yet_are_not_called_empty(path):
+    with served(ENDLESS_DRAIN) as visitor:
+        assert re.search("(?s)data-unfinished.*first reading is still under way", visitor.get(path).data.decode())
+
+
+@pytest.mark.parametrize("path", ["/sets", "/operations"])
+def test_a_provider_or_journal_that_hangs_shows_its_age_and_then_an_alarm(path):
+    now = [0]
+    with served(lookout=(lookout := new_lookout(is_live=True, clock=lambda: now[0]))) as visitor:
+        fill_books(lookout, "w1")
+        now[0] = 100
+        show(lookout, fleet())
+        assert re.search("read 0 s ago.*read 100 s ago", text(visitor, path))
+        before = visitor.get("/pulse").json()
+        assert (before["ages"][path[1:]], "overdue" in text(visitor, path)) == (100, False)
+        now[0] = 180
+        assert re.search("read 3 min ago.*cannot be read.*overdue", text(visitor, path))
+        assert visitor.get("/pulse").json()["edition"] != before["edition"]
+        assert visitor.metrics()["muster_journal_readable"] == 0
+
+
+def test_a_machine_that_is_stuck_deleting_is_a_fault_of_its_set():
+    with served(ENDLESS_DRAIN.parent / "orphan-machines", lookout=(lookout := new_lookout())) as visitor:
+        Bookkeeper(lookout, print).read_sets(lookout.sight().held)
+        page = visitor.get("/sets").data.decode()
+    assert re.findall(r'<h2><span class="mark (\w+)"></span> (\w+)', page) == [("bad", "ssd"), ("ok", "workers")]
+    assert page.count("./finding?code=machine-node-gone") == 4
 
 
 @pytest.mark.parametrize("example", [ENDLESS_DRAIN, SILENT_JOB])
@@ -160,9 +195,60 @@ def test_the_metrics_tell_how_far_the_forecasts_lag(monkeypatch):
         assert visitor.metrics()["muster_node_drains_lag_seconds"] == 9
 
 
-def test_in_a_large_fleet_the_ways_out_of_a_nodes_drain_are_a_link_away(monkeypatch):
+def test_the_fleet_is_shown_while_its_drains_are_still_being_forecast(monkeypatch):
+    monkeypatch.setattr("muster.api.drains.Drains.begin", lambda *_: None)
+    with served(ENDLESS_DRAIN) as visitor:
+        assert re.search("1 critical.*Safe 0 .*still being forecast.*worker-c", text(visitor, "/?colour=drain"))
+        assert [b"data-unfinished" in visitor.get(it).data for it in ("/?colour=drain", "/")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("path", "sought", "found"),
+    [
+        ("/node?name=worker-c", "a way out", "Way out"),
+        ("/forecast?node=worker-c", "a way out", "Way out"),
+        ("/forecast?node=worker-c&node=worker-b", "a way out and an order in waves", "No wave can take these"),
+    ],
+)
+def test_in_a_large_fleet_ways_out_and_waves_are_a_link_away(monkeypatch, path, sought, found):
     monkeypatch.setattr("muster.web.views._MOST_NODES_WITH_WAYS_OUT", 1)
     with served(ENDLESS_DRAIN) as visitor:
-        node, forecast = (text(visitor, it) for it in ("/node?name=worker-c", "/forecast?node=worker-c"))
-    assert ("Blocks" in node, "Way out" in node, "Look for a way out" in node) == (True, False, True)
-    assert "Way out" in forecast
+        brief = visitor.get(path).data.decode()
+        assert ("will hang" in brief, found in brief) == (True, False)
+        (link,) = re.findall(f'href="\\.([^"]*)">Look for {sought}<', brief)
+        assert found in text(visitor, unescape(link))
+
+
+def test_a_drain_that_the_snapshot_has_forecast_is_not_forecast_again(monkeypatch):
+    monkeypatch.setattr("muster.web.views._MOST_NODES_WITH_WAYS_OUT", 1)
+    with served(ENDLESS_DRAIN) as visitor:
+        visitor.get("/api/v1/forecast?each")
+        monkeypatch.setattr("muster.kubernetes.forecast.forecaster.Forecaster.drain", None)
+        assert all("will hang" in text(visitor, it) for it in ("/node?name=worker-c", "/forecast?node=node/worker-c"))
+
+
+def test_a_page_never_tells_the_forecast_of_an_older_snapshot(monkeypatch):
+    monkeypatch.setattr("muster.web.views._MOST_NODES_WITH_WAYS_OUT", 1)
+    with watched(fleet()) as (visitor, lookout):
+        visitor.get("/api/v1/forecast?each")
+        monkeypatch.setattr("muster.api.drains.Drains.begin", lambda *_: None)
+        show(lookout, fleet(down=["w1"]))
+        assert "The drain of w1 will hang" in text(visitor, "/forecast?node=w1")
+
+
+def test_nodes_that_planning_did_not_reach_are_named_and_put_in_no_wave(monkeypatch):
+    monkeypatch.setattr("muster.planning.prediction._WAVES_BY_NODES", 0)
+    monkeypatch.setattr("muster.planning.prediction._FEWEST_WAVES", 1)
+    with watched(fleet()) as (visitor, _):
+        told = text(visitor, "/forecast?node=w1&node=w2")
+    assert sorted(re.search(r"Wave 1 (w\d) Not planned (w\d) Planning stops here", told).groups()) == ["w1", "w2"]
+
+
+def test_a_question_about_a_node_takes_the_providers_word_from_the_held_snapshot(monkeypatch):
+    cloud = Cloud(member("a"), member("d", Power.STOPPED))
+    monkeypatch.setattr("muster.api.site.providers_of", lambda _: [cloud])
+    with served(lookout=(lookout := new_lookout(is_live=True))) as visitor:
+        monkeypatch.setattr("muster.api.site.check_with_providers", lambda snapshot, *_: checked(snapshot, cloud))
+        lookout.show(kubernetes(), lookout.clock())
+        monkeypatch.setattr("muster.api.site.check_with_providers", None)
+        assert visitor.get("/api/v1/why?target=node/d").json()["findings"][0]["code"] == "instance-stopped"

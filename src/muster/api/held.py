@@ -16,8 +16,11 @@ from muster.model.diagnosis import Diagnosis
 from muster.model.engine import Snapshot, quietly
 from muster.model.errors import UnavailableError
 from muster.model.finding import Severity
-from muster.model.forecast import Prediction
+from muster.model.forecast import Forecast, Prediction
+from muster.model.forecaster import DrainOptions, Forecaster
+from muster.model.itinerary import Leg
 from muster.model.sifting import filtered
+from muster.planning.prediction import choose_nodes
 
 T = TypeVar("T")
 
@@ -76,7 +79,8 @@ class Held:
     def __init__(self, snapshot: Snapshot, site: Site, drains: Drains) -> None:
         self.snapshot = snapshot
         self.thresholds = site.thresholds
-        self.check: Diagnosis = site.check(snapshot, quietly)
+        self._audit = site.audit(snapshot, quietly)
+        self.check = site.heeding_ignores(self._audit)
         self._drains, self._own_each = drains, drains.begin(snapshot, self.thresholds)
         self._site, self._turns = site, Turns()
         self._kept: dict[Hashable, Any] = {}
@@ -113,7 +117,7 @@ class Held:
         return filtered(self.check, filters)
 
     def why(self, *targets: str) -> Diagnosis:
-        return self.memo(("why", targets), lambda: self._site.explained(self.snapshot, targets, quietly))
+        return self.memo(("why", targets), lambda: self._site.explained(self.snapshot, targets, quietly, self._audit))
 
     def forecast(self, drain: Drain) -> Prediction:
         if self._own_each and drain == Drain(each=True):
@@ -121,6 +125,24 @@ class Held:
         options = asdict(drain)
         nodes = options.pop("nodes")
         return self.memo(drain, lambda: forecast(self.snapshot, *nodes, thresholds=self.thresholds, **options))
+
+    def outcome(self, targets: tuple[str, ...]) -> Forecast:
+        """A drain without its ways out or its waves, which take dozens of forecasts."""
+
+        def played() -> Forecast:
+            nodes = tuple(choose_nodes(self._forecaster, targets, None))
+            each = self._own_each
+            known = each.result().forecasts if each and each.done() and not each.exception() else ()
+            return next((it for it in known if it.nodes == nodes), None) or self._forecaster.drain(nodes)
+
+        return self.memo(("outcome", targets), played)
+
+    def itinerary(self, nodes: tuple[str, ...]) -> Sequence[Leg]:
+        return self.memo(("itinerary", nodes), lambda: self._forecaster.itinerary(nodes))
+
+    @property
+    def _forecaster(self) -> Forecaster:
+        return self.snapshot.forecaster(DrainOptions(), self.thresholds)
 
     def _recall(self, key: Hashable) -> tuple[Any] | None:
         with self._keeping:

@@ -99,11 +99,18 @@ class Site:
         return self._rehearsing(rehearsal, {})
 
     def check(self, snapshot: Snapshot, progress: Progress) -> Diagnosis:
-        """With the providers as a second source. Only this answer heeds the ignores."""
+        return self.heeding_ignores(self.audit(snapshot, progress))
+
+    def audit(self, snapshot: Snapshot, progress: Progress) -> Diagnosis:
+        """Every finding, with the providers as a second source."""
+        return self._diagnosis(snapshot, self._supplies(progress))
+
+    def heeding_ignores(self, audit: Diagnosis) -> Diagnosis:
+        """Only `check` does."""
         for place, ignore in enumerate(self.settings.ignore):
             if ignore.code:
                 known_code(ignore.code, f"ignore[{place}] in {self.config or 'muster.toml'}: ")
-        return without_ignored(self._diagnosis(snapshot, self._supplies(progress)), self.settings.ignore)
+        return without_ignored(audit, self.settings.ignore)
 
     def why(
         self, snapshot: Snapshot, targets: Sequence[str], progress: Progress, variables: Variables | None = None
@@ -114,8 +121,10 @@ class Site:
             variables.refuse_undeclared()
         return answer
 
-    def explained(self, snapshot: Snapshot, targets: Sequence[Target], progress: Progress) -> Diagnosis:
-        """No text is taken for a path. The providers are asked only about a set, an instance or a node."""
+    def explained(
+        self, snapshot: Snapshot, targets: Sequence[Target], progress: Progress, audit: Diagnosis | None = None
+    ) -> Diagnosis:
+        """No text is taken for a path. Providers are asked about a set or an instance, and a node without `audit`."""
         if not providers_of(self.settings):
             return explained(snapshot, targets, self.thresholds)
         sets = [name for name, it in self.settings.sets.items() if it.provider and self.is_live]
@@ -126,7 +135,7 @@ class Site:
             return answer
         supplies = self._supplies(progress)
         within = subjects_within(theirs, snapshot, supplies)
-        return with_providers(answer, self._diagnosis(snapshot, supplies), within)
+        return with_providers(answer, audit or self._diagnosis(snapshot, supplies), within)
 
     def _supplies(self, progress: Progress) -> Mapping[str, Supply]:
         if not (self.is_live and self.settings.sets and providers_of(self.settings)):

@@ -1,10 +1,9 @@
 """Reads the journal and the sets for those who look on. It writes to neither."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-
-from msgspec import structs
+from functools import partial
 
 from muster.api.held import Held
 from muster.model.engine import quietly
@@ -14,7 +13,7 @@ from muster.model.roster import SetState
 from muster.operations.desk import Desk
 from muster.operations.journal import SqliteJournal
 from muster.watch.events import Noticeboard, Tell, failure
-from muster.watch.lookout import Lookout, Operation
+from muster.watch.lookout import Book, Item, Lookout, Operation
 
 
 class Bookkeeper:
@@ -28,36 +27,36 @@ class Bookkeeper:
         self._desk: Desk | None = None
 
     def read_operations(self) -> None:
-        sight = self._lookout.sight()
-        known = {it.record.id: it for it in sight.books.operations}
+        self._keep("journal", self._lookout.operations, self._journal_faults, self._operations)
+
+    def read_sets(self, held: Held) -> None:
+        self._keep("sets", self._lookout.sets, self._set_faults, partial(self._sets, held))
+
+    def _keep(
+        self, subject: str, book: Book[Item], faults: Noticeboard, read: Callable[[ExitStack], Sequence[Item]]
+    ) -> None:
+        began = self._lookout.clock()
+        try:
+            with ExitStack() as opened:
+                items = read(opened)
+        except Exception as error:
+            faults.post([fault := failure(subject, error)])
+            book.fail(str(fault.message))
+        else:
+            faults.post(())
+            book.enter(items, began)
+
+    def _operations(self, opened: ExitStack) -> Sequence[Operation]:
+        sight, journal = self._lookout.sight(), self._journal(opened)
+        known = {it.record.id: it for it in sight.operations.items}
         engine = sight.held.snapshot.engine if sight.held else self._site.engine
 
-        def told(journal: Journal, record: Record) -> Operation:
+        def told(record: Record) -> Operation:
             old = known.get(record.id)
             has_ended = old and old.record == record and record.status.has_ended
             return old if old and has_ended else Operation(record, journal.entries(record.id))
 
-        try:
-            with ExitStack() as opened:
-                journal = self._journal(opened)
-                operations = tuple(told(journal, it) for it in journal.records() if engine in (None, it.engine))
-        except Exception as error:
-            self._journal_faults.post([fault := failure("journal", error)])
-            self._lookout.enter(lambda books: structs.replace(books, journal_error=str(fault.message)))
-        else:
-            self._journal_faults.post(())
-            self._lookout.enter(lambda books: structs.replace(books, operations=operations, journal_error=None))
-
-    def read_sets(self, held: Held) -> None:
-        try:
-            with ExitStack() as opened:
-                sets = self._sets(held, opened)
-        except Exception as error:
-            self._set_faults.post([fault := failure("sets", error)])
-            self._lookout.enter(lambda books: structs.replace(books, sets_error=str(fault.message)))
-        else:
-            self._set_faults.post(())
-            self._lookout.enter(lambda books: structs.replace(books, sets=sets, sets_error=None))
+        return tuple(told(it) for it in journal.records() if engine in (None, it.engine))
 
     def _sets(self, held: Held, opened: ExitStack) -> Sequence[SetState]:
         site = self._site

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -16,7 +17,11 @@ from muster.model.errors import UnavailableError
 from muster.model.journal import Entry, Record
 from muster.model.roster import SetState
 
+Item = TypeVar("Item")
+
 _LEAST_PATIENCE = 120.0
+"""A read that hangs reports no failure."""
+_OVERDUE = "A new reading is overdue."
 _NOT_YET = "The first reading of the cluster is still under way."
 
 
@@ -25,14 +30,46 @@ class Operation(Struct, frozen=True):
     entries: Sequence[Entry]
 
 
-class Books(Struct, frozen=True, kw_only=True):
-    """What the journal and the providers say. Where one cannot be read, what it last said is kept beside the error."""
+class Reading(Struct, Generic[Item], frozen=True):
+    """What the journal or the providers last said. It is kept beside the error while they cannot be read."""
 
-    operations: Sequence[Operation] = ()
-    """Oldest first."""
-    journal_error: str | None = None
-    sets: Sequence[SetState] = ()
-    sets_error: str | None = None
+    items: Sequence[Item] = ()
+    age: timedelta | None = None
+    """None before the first reading."""
+    error: str | None = None
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.age is None and self.error is None
+
+
+class Book(Generic[Item]):
+    """One thread writes in it, and any may read it."""
+
+    def __init__(self, clock: Callable[[], float], patience: float) -> None:
+        self._clock, self._patience = clock, patience
+        self._lock = threading.Lock()
+        self._items: Sequence[Item] = ()
+        self._true_at: float | None = None
+        self._error: str | None = None
+        self._opened_at = clock()
+        self.changes = 0
+
+    def read(self) -> Reading[Item]:
+        with self._lock:
+            is_read = self._true_at is not None
+            silence = self._clock() - (self._opened_at if self._true_at is None else self._true_at)
+            error = self._error or (_OVERDUE if silence > self._patience else None)
+            return Reading(self._items, timedelta(seconds=silence) if is_read else None, error)
+
+    def enter(self, items: Sequence[Item], true_at: float) -> None:
+        with self._lock:
+            self.changes += self._true_at is None or items != self._items
+            self._items, self._true_at, self._error = items, true_at, None
+
+    def fail(self, error: str) -> None:
+        with self._lock:
+            self._error = error
 
 
 class Sight(Struct, frozen=True, kw_only=True):
@@ -41,13 +78,15 @@ class Sight(Struct, frozen=True, kw_only=True):
     held: Held | None
     """None until the cluster has been read once."""
     generation: int
-    """Grows with each new snapshot, and each change to the books."""
+    """Grows with each new snapshot, and each change to the operations or the sets."""
     age: timedelta | None
     """Since the snapshot was last known to be true. None without a snapshot, and for files."""
     error: str | None
     """Set whenever there is no snapshot, or it cannot be kept fresh. Such a sight must never look healthy."""
     is_live: bool
-    books: Books
+    operations: Reading[Operation]
+    """Oldest first."""
+    sets: Reading[SetState]
 
     def require(self) -> Held:
         if self.held is None:
@@ -64,10 +103,11 @@ class Lookout:
         """Given each snapshot before any request sees it, to work out what most requests will need."""
         self.turns = Turns()
         self._patience = max(_LEAST_PATIENCE, 4 * site.settings.serve.interval.total_seconds())
+        self.operations = Book[Operation](clock, self._patience)
+        self.sets = Book[SetState](clock, self._patience if site.is_live else math.inf)
         self._drains = Drains(clock, patience=1 if site.is_live else 10)
         self._lock = threading.Lock()
         self._held: Held | None = None
-        self._books = Books()
         self._generation = 0
         self._true_at = -math.inf
         self._error: str | None = _NOT_YET
@@ -76,15 +116,15 @@ class Lookout:
         is_live = self.site.is_live
         with self._lock:
             age = self.clock() - self._true_at if self._held and is_live else None
-            # A read that hangs reports no failure.
-            overdue = "A new reading of the cluster is overdue." if age and age > self._patience else None
+            overdue = _OVERDUE if age and age > self._patience else None
             return Sight(
                 held=self._held,
-                generation=self._generation,
+                generation=self._generation + self.operations.changes + self.sets.changes,
                 age=None if age is None else timedelta(seconds=age),
                 error=self._error or overdue,
                 is_live=is_live,
-                books=self._books,
+                operations=self.operations.read(),
+                sets=self.sets.read(),
             )
 
     def show(self, snapshot: Snapshot, true_at: float) -> None:
@@ -99,9 +139,3 @@ class Lookout:
     def fail(self, error: str) -> None:
         with self._lock:
             self._error = error
-
-    def enter(self, change: Callable[[Books], Books]) -> None:
-        with self._lock:
-            if (books := change(self._books)) != self._books:
-                self._books = books
-                self._generation += 1

@@ -70,7 +70,7 @@ class Service:
 
     def _has_work_to_resume(self) -> bool:
         """Until it has, a process without a controller takes no lease, and needs no permission to write."""
-        operations = self._lookout.sight().books.operations
+        operations = self._lookout.sight().operations.items
         return self._site.is_live and any(it.record.status is Status.INTERRUPTED for it in operations)
 
     def _new_watch(self) -> Watch:

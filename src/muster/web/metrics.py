@@ -30,13 +30,13 @@ class _Metrics:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """What was never read has no series, rather than a zero."""
-        sight, books = self.sight, self.sight.books
+        sight, operations = self.sight, self.sight.operations
         yield _gauge("snapshot_fresh", "1 if there is a snapshot and it is being kept fresh.", not sight.error)
         if sight.age is not None:
             yield _gauge("snapshot_age_seconds", "Since the snapshot was known to be true.", sight.age.total_seconds())
-        yield _gauge("journal_readable", "0 if the journal could not be read.", not books.journal_error)
-        if not books.journal_error:
-            states = Counter((it.record.status,) for it in books.operations)
+        yield _gauge("journal_readable", "0 if the journal could not be read.", not operations.error)
+        if not operations.error:
+            states = Counter((it.record.status,) for it in operations.items)
             yield _counts("operations", "Operations in the journal.", {"state": Status}, states)
         if sight.held:
             yield from _of_snapshot(sight.held)

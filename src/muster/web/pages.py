@@ -49,16 +49,15 @@ def _page(lookout: Lookout, view: Callable[[Sight, QueryParams], views.View], re
         return _problem(sight, HTTPStatus.NOT_FOUND, "There is nothing to show", error)
     except MusterError as error:
         return _problem(sight, HTTPStatus.SERVICE_UNAVAILABLE, "Cannot tell", error)
-    return HTMLResponse(render(template, _freshness(sight), values))
+    return HTMLResponse(render(template, _freshness(sight, is_unfinished=bool(values.get("is_unfinished"))), values))
 
 
 def _problem(sight: Sight, status: HTTPStatus, headline: str, error: MusterError) -> Response:
-    may_pass = status is HTTPStatus.SERVICE_UNAVAILABLE
-    values = {"headline": headline, "message": str(error), "may_pass": may_pass}
-    return HTMLResponse(render("problem", _freshness(sight, may_pass=may_pass), values), status)
+    freshness = _freshness(sight, is_unfinished=status is HTTPStatus.SERVICE_UNAVAILABLE)
+    return HTMLResponse(render("problem", freshness, {"headline": headline, "message": str(error)}), status)
 
 
-def _freshness(sight: Sight, *, may_pass: bool = False) -> Freshness:
+def _freshness(sight: Sight, *, is_unfinished: bool) -> Freshness:
     return Freshness(
         engine=sight.held.snapshot.engine if sight.held else "",
         now=sight.held.snapshot.now if sight.held else None,
@@ -66,18 +65,22 @@ def _freshness(sight: Sight, *, may_pass: bool = False) -> Freshness:
         is_live=sight.is_live,
         trouble=sight.error,
         # Files never change once they are read.
-        edition=_edition(sight) if sight.is_live or may_pass else "",
+        edition=_edition(sight) if sight.is_live or is_unfinished else "",
+        is_unfinished=is_unfinished,
     )
 
 
 def _edition(sight: Sight) -> str:
-    return f"{_PROCESS}.{sight.generation}.{hash(sight.error):x}"
+    errors = sight.error, sight.operations.error, sight.sets.error
+    return f"{_PROCESS}.{sight.generation}.{hash(errors):x}"
 
 
 async def _pulse(lookout: Lookout, _request: Request) -> Response:
     """It takes no thread, so that an open page is not told that a busy server has gone."""
     sight = lookout.sight()
-    return JSONResponse({"edition": _edition(sight), "age": None if sight.age is None else sight.age.total_seconds()})
+    ages = {"cluster": sight.age, "operations": sight.operations.age, "sets": sight.sets.age}
+    seconds = {name: age.total_seconds() for name, age in ages.items() if age is not None}
+    return JSONResponse({"edition": _edition(sight), "ages": seconds})
 
 
 async def _asset(name: str, _request: Request) -> Response:

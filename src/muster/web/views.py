@@ -11,15 +11,15 @@ from starlette.datastructures import QueryParams
 from muster.api.held import Drain, Held
 from muster.model.atlas import Atlas, Replica
 from muster.model.diagnosis import Diagnosis
-from muster.model.errors import InputError
+from muster.model.errors import InputError, UnavailableError
 from muster.model.finding import Finding
 from muster.model.forecaster import DrainOptions
 from muster.model.phrases import quoted
 from muster.report.html.frame import paged
-from muster.report.html.marks import OUTLOOKS, RANKS, Tone, tone_of, worst
+from muster.report.html.marks import OUTLOOKS, Tone, tone_of, worst
 from muster.report.html.node_map import MapQuery, Tile, drain_tiles, health_tiles, node_map
 from muster.report.html.picture import picture_of
-from muster.report.html.progress import machine_tone, progress_of
+from muster.report.html.progress import progress_of, rosters_of
 from muster.watch.lookout import Sight
 
 View: TypeAlias = tuple[str, Mapping[str, object]]
@@ -28,7 +28,7 @@ _MOST_DRAINED = 100
 _MACHINES_OF_EACH_SET = 10
 _SAMPLES = 8
 _MOST_NODES_WITH_WAYS_OUT = 100
-"""Each is tried on a changed copy of the fleet. In a larger one, a node's page leaves them to its forecast's."""
+"""Each is tried on a changed copy of the fleet. In a larger one they are a link away, and so are waves."""
 
 
 def prepare(held: Held) -> None:
@@ -54,12 +54,16 @@ def _health(held: Held) -> Mapping[str, Tile]:
 def fleet(sight: Sight, asked: QueryParams) -> View:
     held = sight.require()
     query = MapQuery(**{name: asked.get(name, "") for name in MapQuery().settings}, page=_page(asked))
-    tiles, lag = _health(held), None
+    tiles, lag, is_unfinished = _health(held), None, False
     if query.colour == "drain":
-        each = held.each
-        tiles = held.memo(("drains", each.now), lambda: drain_tiles(_atlas(held).nodes, each))
-        lag = held.check.now - each.now if held.check.now and each.now else None
-    return "fleet", {"diagnosis": held.check, "map": node_map(tiles, query), "lag": lag}
+        try:
+            each = held.each
+        except UnavailableError:
+            tiles, is_unfinished = drain_tiles(_atlas(held).nodes, ()), True
+        else:
+            tiles = held.memo(("drains", each.now), lambda: drain_tiles(_atlas(held).nodes, each.forecasts))
+            lag = held.check.now - each.now if held.check.now and each.now else None
+    return "fleet", {"diagnosis": held.check, "map": node_map(tiles, query), "lag": lag, "is_unfinished": is_unfinished}
 
 
 def finding(sight: Sight, asked: QueryParams) -> View:
@@ -103,13 +107,11 @@ def node(sight: Sight, asked: QueryParams) -> View:
         if any(it.concerns(f"node/{name}") for it in held.check.findings):
             return why(sight, QueryParams(subject=f"node/{name}"))
         raise InputError(f"No node called {quoted(name)} is among those that were read.")
-    is_brief = held.check.read.nodes > _MOST_NODES_WITH_WAYS_OUT
     return "node", {
-        "is_brief": is_brief,
         "tile": tile,
         "sheet": held.memo(("sheet", name), lambda: _atlas(held).sheet(name)),
         "concerning": [it for it in held.check.findings if it.concerns(f"node/{name}")],
-        **_drain(held, Drain(nodes=(name,), each=is_brief)),
+        **_drain(held, (name,)),
     }
 
 
@@ -117,40 +119,41 @@ def forecast(sight: Sight, asked: QueryParams) -> View:
     nodes = tuple(dict.fromkeys((*map(unquote, asked.getlist("pick")), *asked.getlist("node"))))
     if not 0 < len(nodes) <= _MOST_DRAINED:
         raise InputError(f"Choose from 1 to {_MOST_DRAINED} nodes. `muster forecast --selector` takes any number.")
-    return "forecast", _drain(sight.require(), Drain(nodes=nodes))
+    return "forecast", _drain(sight.require(), nodes, in_full="full" in asked)
 
 
 def sets(sight: Sight, asked: QueryParams) -> View:
-    books, name = sight.books, asked.get("name", "")
-    chosen = [it for it in books.sets if name in ("", it.policy.name)]
-    if name and not (chosen or books.sets_error):
+    reading, name = sight.sets, asked.get("name", "")
+    chosen = [it for it in reading.items if name in ("", it.policy.name)]
+    if name and not (chosen or reading.error or reading.is_awaited):
         raise InputError(f"There is no set called {quoted(name)}.")
     page, size = (_page(asked), 100) if name else (1, _MACHINES_OF_EACH_SET)
-    shown = [
-        (it, paged(sorted(it.machines, key=lambda each: (RANKS[machine_tone(each)], each.member.name)), page, size))
-        for it in chosen
-    ]
-    return "sets", {"name": name, "sets": shown, "error": books.sets_error}
+    rosters = rosters_of(chosen, sight.held.check.findings if sight.held else ())
+    shown = [(it, paged(it.rows, page, size)) for it in rosters]
+    return "sets", {"name": name, "sets": shown, "reading": reading, "is_unfinished": reading.is_awaited}
 
 
 def operations(sight: Sight, asked: QueryParams) -> View:
-    every = sorted(sight.books.operations, key=lambda it: it.record.status.is_under_way)[::-1]
+    reading = sight.operations
+    every = sorted(reading.items, key=lambda it: it.record.status.is_under_way)[::-1]
     shown = paged(every, _page(asked), 50)
     return "operations", {
         "shown": shown,
         "rows": [progress_of(it.record, it.entries) for it in shown.items],
         "statuses": [it.record.status for it in every],
-        "error": sight.books.journal_error,
+        "reading": reading,
+        "is_unfinished": reading.is_awaited,
     }
 
 
 def operation(sight: Sight, asked: QueryParams) -> View:
-    wanted, books = _needed(asked, "id"), sight.books
-    if (found := next((it for it in books.operations if it.record.id == wanted), None)) is None:
-        raise InputError(books.journal_error or f"The journal holds no operation {quoted(wanted)}.")
+    wanted, reading = _needed(asked, "id"), sight.operations
+    if (found := next((it for it in reading.items if it.record.id == wanted), None)) is None:
+        if reading.error or reading.is_awaited:
+            raise UnavailableError(f"The journal has not been read. {reading.error or ''}".strip())
+        raise InputError(f"The journal holds no operation {quoted(wanted)}.")
     progress = progress_of(found.record, found.entries)
-    steps = paged(progress.steps[::-1], _page(asked))
-    return "operation", {"progress": progress, "steps": steps, "error": books.journal_error}
+    return "operation", {"progress": progress, "steps": paged(progress.steps[::-1], _page(asked)), "reading": reading}
 
 
 def _spread(names: Sequence[str]) -> Sequence[str]:
@@ -179,13 +182,14 @@ def _explained(held: Held, subject: str) -> Diagnosis:
         )
 
 
-def _drain(held: Held, drain: Drain) -> dict[str, object]:
-    prediction = held.forecast(drain)
-    named = prediction.forecasts[0].nodes
-    legs = held.memo(
-        ("itinerary", named), lambda: held.snapshot.forecaster(DrainOptions(), held.thresholds).itinerary(named)
-    )
-    return {"prediction": prediction, "picture": picture_of(legs)}
+def _drain(held: Held, nodes: tuple[str, ...], *, in_full: bool = False) -> dict[str, object]:
+    if is_brief := not in_full and held.check.read.nodes > _MOST_NODES_WITH_WAYS_OUT:
+        outcome, order = held.outcome(nodes), None
+    else:
+        prediction = held.forecast(Drain(nodes=nodes))
+        outcome, order = prediction.forecasts[0], prediction.order
+    picture = picture_of(held.itinerary(outcome.nodes))
+    return {"forecast": outcome, "order": order, "picture": picture, "is_brief": is_brief}
 
 
 def _needed(asked: QueryParams, name: str) -> str:

@@ -8,7 +8,7 @@ from tests.web.fleets import fleet, zoned
 
 
 def test_older_forecasts_leave_a_new_node_unknown_and_a_gone_one_out():
-    each = api.forecast(read(list_of(*fleet()), complete=True), each=True)
+    each = api.forecast(read(list_of(*fleet()), complete=True), each=True).forecasts
     nodes = read(list_of(zoned("w3"), zoned("new")), complete=True).atlas(Thresholds()).nodes
     assert {name: it.word for name, it in drain_tiles(nodes, each).items()} == {"w3": "Safe", "new": "Cannot tell"}
 

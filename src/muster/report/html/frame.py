@@ -20,6 +20,8 @@ class Freshness(Struct, frozen=True, kw_only=True):
     """Why the data may no longer be true."""
     edition: str = ""
     """Changes whenever a page may have. Empty if none will."""
+    is_unfinished: bool = False
+    """The page lacks something that is on its way, and asks again until it has it."""
 
 
 class Paged(Struct, Generic[Item], frozen=True):

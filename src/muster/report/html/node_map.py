@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from muster.model.atlas import NodeSummary, Standing
 from muster.model.diagnosis import Diagnosis
-from muster.model.forecast import Prediction, Verdict
+from muster.model.forecast import Forecast, Verdict
 from muster.model.phrases import counted
 from muster.report.forecasts import reasons
 from muster.report.html.frame import Paged, paged
@@ -97,11 +97,11 @@ def health_tiles(nodes: Mapping[str, NodeSummary], diagnosis: Diagnosis) -> dict
     return tiles
 
 
-def drain_tiles(nodes: Mapping[str, NodeSummary], each: Prediction) -> dict[str, Tile]:
+def drain_tiles(nodes: Mapping[str, NodeSummary], forecasts: Sequence[Forecast]) -> dict[str, Tile]:
     """The forecasts may be older than the nodes: one that has joined since is unknown."""
     unknown = VERDICTS[Verdict.UNKNOWN]
     tiles = {name: Tile(node, unknown.tone, unknown.word, "not forecast yet") for name, node in nodes.items()}
-    for forecast in (it for it in each.forecasts if it.nodes[0] in nodes):
+    for forecast in (it for it in forecasts if it.nodes[0] in nodes):
         mark, (name,) = VERDICTS[forecast.verdict], forecast.nodes
         why = next(reasons(forecast), counted(forecast.moves, "replica moves", "replicas move"))
         tiles[name] = Tile(nodes[name], mark.tone, mark.word, why)

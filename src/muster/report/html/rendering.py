@@ -15,7 +15,7 @@ from muster.model import phrases
 from muster.model.escaping import plain
 from muster.model.finding import Finding, Unknown
 from muster.report import diagnosis, forecasts, operations, placements, sets, steps
-from muster.report.html import links, marks, progress
+from muster.report.html import links, marks
 from muster.report.html.frame import Freshness
 from muster.report.html.grid import grid_of
 
@@ -107,8 +107,6 @@ def _environment(stands_alone: bool) -> Environment:
         "grid_of": grid_of,
         "set_headline": sets.headline,
         "machine_remarks": sets.remarks,
-        "machine_tone": progress.machine_tone,
-        "set_tone": progress.set_tone,
         "kind_of": operations.kind_of,
         "subjects_of": operations.subjects_of,
         "told": steps.told,

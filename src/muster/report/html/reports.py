@@ -23,7 +23,7 @@ def drain_report(prediction: Prediction, legs: Sequence[Leg], supposing: str) ->
 
 
 def each_report(prediction: Prediction, atlas: Atlas, supposing: str) -> str:
-    tiles = drain_tiles({it.nodes[0]: atlas.nodes[it.nodes[0]] for it in prediction.forecasts}, prediction)
+    tiles = drain_tiles({it.nodes[0]: atlas.nodes[it.nodes[0]] for it in prediction.forecasts}, prediction.forecasts)
     nodes = node_map(tiles, MapQuery(colour="drain"))
     return _report("each_report", prediction, prediction=prediction, map=nodes, tiles=tiles, supposing=supposing)
 

@@ -2,12 +2,15 @@
 const EVERY_MS = 2000;
 const PATIENCE_MS = 10000;
 const PAGE_PATIENCE_MS = 120000;
+const REST_FOR_EACH_MS = 2;
+const LONGEST_REST_MS = 20000;
 const THE_READERS_OWN = new Set(["open", "tabindex"]);
 const PULSE = new URL("./pulse", location.href);
 const SPANS = [["d", 86400], ["h", 3600], ["min", 60]];
 
-let readAt = Date.now() - 1000 * document.querySelector("[data-age]")?.dataset.age;
-let isRefreshing = false;
+const ages = () => [...document.querySelectorAll("[data-age]")];
+const readAt = new Map(ages().map(({ dataset }) => [dataset.of, Date.now() - 1000 * dataset.age]));
+let restedAt = 0;
 let hasFailed = false;
 
 function keyOf(node) {
@@ -73,22 +76,25 @@ async function refresh() {
   settleMap();
 }
 
-function showAge() {
-  const seconds = Math.max(0, Math.floor((Date.now() - readAt) / 1000));
-  const [unit, size] = SPANS.find(([, span]) => seconds >= 2 * span) ?? ["s", 1];
-  const age = document.querySelector("[data-age]");
-  if (age && !Number.isNaN(seconds)) age.firstChild.nodeValue = `${Math.floor(seconds / size)} ${unit}`;
+function showAges() {
+  for (const age of ages().filter((it) => readAt.has(it.dataset.of))) {
+    const seconds = Math.max(0, Math.floor((Date.now() - readAt.get(age.dataset.of)) / 1000));
+    const [unit, size] = SPANS.find(([, span]) => seconds >= 2 * span) ?? ["s", 1];
+    age.firstChild.nodeValue = `${Math.floor(seconds / size)} ${unit}`;
+  }
 }
 
-// The age is that of what the page shows, so it is renewed only once the page is.
+// An age is that of what the page shows, so it is renewed only once the page is.
 async function catchUp(pulse) {
   const heardAt = Date.now();
-  if (pulse.edition !== document.body.dataset.edition || hasFailed || document.querySelector("[data-restless]")) {
-    isRefreshing = true;
+  if (pulse.edition !== document.body.dataset.edition || hasFailed || "unfinished" in document.body.dataset) {
+    restedAt = Infinity;
     hasFailed = await refresh().then(() => false, () => true);
-    isRefreshing = false;
+    // The server works on one question at a time, so a costly page that is left open must leave it to others.
+    restedAt = Date.now() + Math.min(REST_FOR_EACH_MS * (Date.now() - heardAt), LONGEST_REST_MS);
   }
-  if (!hasFailed && pulse.age !== null) readAt = heardAt - 1000 * pulse.age;
+  if (hasFailed) return;
+  for (const [of, age] of Object.entries(pulse.ages)) readAt.set(of, heardAt - 1000 * age);
 }
 
 async function listen() {
@@ -98,7 +104,7 @@ async function listen() {
     const reply = await fetch(PULSE, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
     const pulse = await reply.json();
     isHeard = reply.ok;
-    if (isHeard && !isRefreshing) catchUp(pulse);
+    if (isHeard && Date.now() >= restedAt) catchUp(pulse);
   } catch {
     isHeard = false;
   }
@@ -107,6 +113,6 @@ async function listen() {
 }
 
 if ("edition" in document.body.dataset) {
-  setInterval(showAge, 1000);
+  setInterval(showAges, 1000);
   setTimeout(listen, EVERY_MS);
 }
