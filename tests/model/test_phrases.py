@@ -1,3 +1,4 @@
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -17,6 +18,14 @@ from muster.model.phrases import lasting, listed, near_spelling
 )
 def test_a_slip_is_told_from_a_sibling(word, candidates, meant):
     assert near_spelling(word, candidates) == meant
+
+
+def test_the_names_of_a_whole_fleet_are_not_kept():
+    names = frozenset(f"pod-{number}" for number in range(1000))
+    kept = weakref.ref(names)
+    assert near_spelling("Pod_7", names) == "pod-7"
+    del names
+    assert kept() is None
 
 
 def test_lists_read_as_a_sentence():

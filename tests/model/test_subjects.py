@@ -44,3 +44,8 @@ def test_a_shared_name_is_an_error_that_lists_the_choices(target, choices):
 def test_a_slip_is_answered_with_the_likely_subject():
     with pytest.raises(InputError, match="Did you mean node/worker-1"):
         resolve("wroker-1", SUBJECTS)
+
+
+def test_a_slip_in_a_full_subject_is_looked_for_among_its_own_kind_and_namespace():
+    with pytest.raises(InputError, match="Did you mean pod/shop/checkouts"):
+        resolve("pod/shop/chekout", ["pod/lab/checkout", "pod/shop/checkouts"])

@@ -8,6 +8,8 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 _SPANS = (("d", 86400), ("h", 3600), ("min", 60))
+_MOST_REMEMBERED = 500
+"""A server must not keep the names of a whole fleet for each that it did not find."""
 
 
 def shell(*words: str) -> str:
@@ -41,7 +43,8 @@ def near_spelling(word: str, candidates: Iterable[str]) -> str | None:
 
     Words that differ only in their digits, as `dc1` and `dc2` do, are siblings and not slips.
     """
-    return _nearest(word, frozenset(candidates))
+    among = frozenset(candidates)
+    return (_nearest if len(among) <= _MOST_REMEMBERED else _nearest.__wrapped__)(word, among)
 
 
 @lru_cache(maxsize=256)

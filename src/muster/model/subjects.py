@@ -16,8 +16,9 @@ def resolve(target: str, subjects: Collection[str]) -> str:
     if matches:
         raise InputError(f"{quoted(target)} could be {listed(matches, 6)}. Give one of those in full.")
     names = {subject.rpartition("/")[2]: subject for subject in subjects}
-    name = target.rpartition("/")[2]
-    near = name if name in names else near_spelling(name, names)
+    place, _, name = target.rpartition("/")
+    neighbours = [it for it, subject in names.items() if subject == f"{place}/{it}"]
+    near = name if name in names else near_spelling(name, neighbours or names)
     advice = f"Did you mean {names[near]}?" if near else "Give a subject such as node/NAME, a unique name, or a file."
     raise InputError(f"Nothing in this cluster is called {quoted(target)}, and there is no such file. {advice}")
 
