@@ -91,6 +91,7 @@ def test_other_meta_proves_a_clone_and_the_dead_original_follows_from_it():
     assert [link.code for link in finding.chain] == ["ready-but-dead"]
     assert 'The agent that answers has meta.box "copy", where the record has "a".' in finding.evidence
     assert finding.remedy.command is None
+    assert "`muster fix node/a` prints each command" in finding.remedy.summary
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,6 @@ from muster.nomad.testimony import Clone
 
 _UPTIME_SLACK = 10
 _MOST_META = 3
-_PART_THEM = (
-    "Find the machine that was copied from it, and drain the node. On that machine, stop Nomad and delete "
-    "client-id and secret-id from the data directory. Then purge the record, and mend the image. "
-    "A purge alone does not last: the copy registers again. `muster fix` prints each command."
-)
 _CHECK_LAG = timedelta(seconds=30)
 """Consul checks a client every 10 s, so it may not yet know that one is back."""
 
@@ -46,9 +41,9 @@ def cloned_identity(facts: Facts) -> Iterator[Fault]:
         logged.pop(node.id, None)
         name = cluster.node_name(node)
         summary = f"Another machine {'answers' if proof else 'seems to answer'} for {name}, under the same node ID."
-        advice = _PART_THEM
+        advice = _parting(cluster.node_subject(node))
         if not proof and node.id not in closed and probe.is_seen(Sighting.HOST_GONE):
-            advice = f"If its host is on, restart Consul there. If not, there is a copy. {_PART_THEM}"
+            advice = f"If its host is on, restart Consul there. If not, there is a copy. {advice}"
             summary = f"Either the Consul agent on {name} has stopped, or another machine answers under its node ID."
             hint.append("`muster check --probe` tells the two apart.")
         yield Fault(
@@ -63,16 +58,25 @@ def cloned_identity(facts: Facts) -> Iterator[Fault]:
     yield from (_logged_twice(cluster, clone) for clone in logged.values())
 
 
+def _parting(subject: str) -> str:
+    return (
+        "Find the machine that was copied from it, and drain the node. On that machine, stop Nomad and delete "
+        "client-id and secret-id from the data directory. Then purge the record, and mend the image. "
+        f"A purge alone does not last: the copy registers again. `{fix_command(subject)}` prints each command."
+    )
+
+
 def _logged_twice(cluster: Cluster, clone: Clone) -> Fault:
     """A pasted list has only the start of each ID, and logs may come with no node at all."""
     read = cluster.node_by_id.get(clone.node_id) or cluster.node_by_id.get(clone.node_id[:SHORT_ID])
     node = read or Node(id=clone.node_id)
     doubt = () if clone.is_proven else ("One machine that was renamed or moved could have written both.",)
+    subject = cluster.node_subject(read) if read else f"node/{clone.node_id}"
     return Fault(
-        cluster.node_subject(read) if read else f"node/{clone.node_id}",
+        subject,
         f"Two machines {'hold' if clone.is_proven else 'seem to hold'} the node ID {clone.node_id}.",
         (f"The logs of {listed(clone.hosts)} each give it as their own.", *clone.quotes, *doubt),
-        Remedy(_PART_THEM, confirm=ask_command(node, "metadata")),
+        Remedy(_parting(subject), confirm=ask_command(node, "metadata")),
         Certainty.PROVEN if clone.is_proven else Certainty.SUSPECTED,
         severity=None if clone.is_proven else Severity.WARNING,
         related=job_subjects(_work_on(cluster, node)),
