@@ -1,6 +1,9 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import pytest
+
+from muster.model.errors import InputError
 from muster.model.timeline import Timeline
 
 SECOND = timedelta(seconds=1)
@@ -14,3 +17,8 @@ def test_time_stops_at_each_moment_at_which_something_is_due_and_never_runs_back
     stops = [(timeline.tick(start + 5 * SECOND), (timeline.now - start) / SECOND) for _ in range(3)]
     assert stops == [(True, 0), (True, 2), (False, 5)]
     assert played == ["overdue", "first", "second"]
+
+
+def test_a_time_at_the_end_of_the_calendar_is_refused() -> None:
+    with pytest.raises(InputError, match="year 9999"):
+        Timeline(datetime.max.replace(tzinfo=UTC))

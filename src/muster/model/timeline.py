@@ -5,13 +5,19 @@ from datetime import UTC, datetime, timedelta
 from heapq import heappop, heappush
 from itertools import count
 
+from muster.model.errors import InputError
+
 _TIMELESS = datetime(2000, 1, 1, tzinfo=UTC)
 """Where it starts for a snapshot that tells no time."""
+_LAST_YEAR = 9000
+"""The calendar ends in 9999, and deadlines lie ahead."""
 
 
 class Timeline:
     def __init__(self, now: datetime | None) -> None:
         self.now = now or _TIMELESS
+        if self.now.year > _LAST_YEAR:
+            raise InputError(f"Cannot rehearse in the year {self.now.year}. Give an earlier time with --now.")
         self._due: list[tuple[datetime, int, Callable[[], object]]] = []
         self._order = count()
 
