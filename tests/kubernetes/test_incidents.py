@@ -16,16 +16,10 @@ from tests.pastes.mangling import flattened
 pytestmark = pytest.mark.kubernetes
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with incidents.openshift_lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
 @pytest.fixture
-def lab(running):
-    incidents.healthy_cluster(running)
-    return running
+def lab(openshift):
+    incidents.healthy_cluster(openshift)
+    return openshift
 
 
 def findings(lab):

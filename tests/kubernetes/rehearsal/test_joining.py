@@ -41,8 +41,8 @@ def test_a_node_does_not_take_the_place_of_a_namesake():
 
 def test_a_node_that_takes_the_name_of_one_just_removed_keeps_its_pods():
     stage = Stage(*workers(1), *worker("old", dead=True), *app("logs", "w1", "DaemonSet"))
+    stage.watch = lambda: stage.node("old") or stage.rehearsal.join(NEW, "old", None)
     assert stage.run(Retire, "old", off=("uid-old",)).status is Status.DONE
-    stage.rehearsal.join(NEW, "old", None)
     stage.let_pass(60)
     assert stage.hosts("logs") == ["old", "w1"]
 

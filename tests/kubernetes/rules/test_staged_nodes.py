@@ -8,7 +8,7 @@ from tests.command import muster
 from tests.kubernetes import upgrades
 from tests.kubernetes.dumps import with_meta
 from tests.kubernetes.machines import cluster_api_machine, event, health_check
-from tests.labs.kubernetes import incidents, machines, objects, signing_requests
+from tests.labs.kubernetes import machines, objects, signing_requests
 from tests.labs.kubernetes.api import ApiError
 from tests.labs.kubernetes.operators import ROLES
 from tests.labs.processes import wait_for
@@ -18,17 +18,11 @@ pytestmark = pytest.mark.kubernetes
 NAMES = ("a", "b", "c", "d")
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with incidents.openshift_lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
 @pytest.fixture
-def lab(running):
-    running.reset()
-    running.add_nodes(*map(objects.node, NAMES))
-    return running
+def lab(openshift):
+    openshift.reset()
+    openshift.add_nodes(*map(objects.node, NAMES))
+    return openshift
 
 
 def stories(lab, *arguments):
