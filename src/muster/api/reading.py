@@ -19,6 +19,11 @@ from muster.model.variables import Variables
 from muster.sources.files import STANDARD_INPUT, name_of, read_contents
 from muster.sources.intake import Intake
 
+_WHAT_IS_READ = (
+    "muster reads nodes, machines and workloads: in JSON, YAML or HCL, in a bundle, or as printed by "
+    "`nomad node status`, `nomad job status`, `kubectl get` and `kubectl describe`."
+)
+
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
@@ -42,7 +47,8 @@ def load(
     """Reads a cluster from files, folders or archives. `complete` says that what they lack does not exist."""
     if not paths:
         raise InputError("There is nothing to read: name a file, a folder or an archive.")
-    intake = Intake({name: ReaderOfSaved(name, engine.reader()) for name, engine in ENGINES.items()}, variables)
+    readers = {name: ReaderOfSaved(name, engine.reader()) for name, engine in ENGINES.items()}
+    intake = Intake(readers, variables, _WHAT_IS_READ)
     for path in paths:
         intake.read(os.fspath(path))
     return intake.reader().snapshot(complete=complete, now=_in_utc(now))

@@ -21,16 +21,13 @@ _COMPLAINT = re.compile(
     r'|"status": ?"Failure",\s*"message": ?"((?:[^"\\]|\\.)+)',
     re.MULTILINE,
 )
-_WHAT_IS_READ = (
-    "muster reads nodes, machines and workloads: in JSON, YAML or HCL, in a bundle, or as printed by "
-    "`nomad node status`, `nomad job status`, `kubectl get` and `kubectl describe`."
-)
 
 
 class Intake:
-    def __init__(self, readers: Mapping[str, Reader], variables: Variables | None) -> None:
+    def __init__(self, readers: Mapping[str, Reader], variables: Variables | None, what_is_read: str) -> None:
         self._readers = readers
         self._variables = variables
+        self._what_is_read = what_is_read
         self._first_file: dict[str, str] = {}
         self._taken = 0
         self._complaint: str | None = None
@@ -46,16 +43,15 @@ class Intake:
                 reader.add_damage(damage)
 
     def reader(self) -> Reader:
-        if not self._first_file:
-            raise InputError("There is nothing to read: give at least one file or folder.")
         if len(self._first_file) > 1:
             both = " and ".join(f"{origin} is from {engine.title()}" for engine, origin in self._first_file.items())
             raise InputError(f"The input mixes two engines: {both}. Give one cluster at a time.")
         return self._readers[next(iter(self._first_file))]
 
     def _nothing_in(self, name: str) -> str:
-        hint = f"The command that wrote it said: {self._complaint}" if self._complaint else _WHAT_IS_READ
-        return f"{name} holds no Nomad or Kubernetes objects. {hint}"
+        hint = f"The command that wrote it said: {self._complaint}" if self._complaint else self._what_is_read
+        engines = " or ".join(map(str.title, sorted(self._readers, reverse=True)))
+        return f"{name} holds no {engines} objects. {hint}"
 
     def _offer_all(self, contents: Iterable[Content], *, are_checked: bool = False) -> Iterator[Damage]:
         previous = None

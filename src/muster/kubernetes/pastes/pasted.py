@@ -91,7 +91,7 @@ class Pasted:
         if rows.machines:
             shows = _tally("machine", (row.phase or row.instance_state for row in rows.machines))
             if any(row.phase is None for row in rows.machines):
-                yield shows, "a machine's deletion, as this table has no phases: a deleting machine still reads running"
+                yield shows, "a machine's deletion: without a PHASE column, one being deleted still says running"
             else:
                 yield shows, "when a machine's deletion began, what holds it, or why a machine has failed"
         if rows.requests:
