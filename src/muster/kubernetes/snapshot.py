@@ -120,8 +120,7 @@ class Snapshot:
 
     def check(self, thresholds: Thresholds) -> Diagnosis:
         findings, unknown = self._verdict(thresholds)
-        diagnosis = self._diagnosis(findings, [*self._missed(_CHECKED), *unknown])
-        return self.pasted.told_in(diagnosis, self.cluster, thresholds)
+        return self._noted(Diagnosis.of(self, findings, [*self._missed(_CHECKED), *unknown]), thresholds)
 
     def why(self, targets: Sequence[Target], thresholds: Thresholds) -> Diagnosis:
         facts = self._facts_by(thresholds)
@@ -148,8 +147,8 @@ class Snapshot:
             placements += placed
             unknown += unread
         findings, untold = self._findings_about(existing, facts) if existing else ([], [])
-        diagnosis = replace(self._diagnosis(findings, unknown + untold, placements, subjects), upgrade=tuple(stages))
-        return self.pasted.told_in(diagnosis, self.cluster, thresholds)
+        diagnosis = Diagnosis.of(self, findings, unknown + untold, placements, subjects)
+        return self._noted(replace(diagnosis, upgrade=tuple(stages)), thresholds)
 
     def _facts_by(self, thresholds: Thresholds) -> Facts:
         return self._facts.setdefault(thresholds, Facts(self.cluster, thresholds))
@@ -258,20 +257,5 @@ class Snapshot:
             if cluster.gaps.get(name) or (name in expected and not cluster.is_whole(name)):
                 yield cluster.unread(name)
 
-    def _diagnosis(
-        self,
-        findings: Iterable[Finding],
-        unknown: Iterable[Unknown],
-        placements: Iterable[Placement] = (),
-        subjects: Iterable[str] = (),
-    ) -> Diagnosis:
-        return Diagnosis(
-            engine=self.engine,
-            now=self.now,
-            read=self.read,
-            unknown=tuple(dict.fromkeys(unknown)),
-            findings=tuple(findings),
-            placements=tuple(placements),
-            subjects=tuple(subjects),
-            notes=self.damage,
-        )
+    def _noted(self, diagnosis: Diagnosis, thresholds: Thresholds) -> Diagnosis:
+        return self.pasted.told_in(replace(diagnosis, notes=self.damage), self.cluster, thresholds)

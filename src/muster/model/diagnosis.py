@@ -1,7 +1,9 @@
 """The answer to `check` or `why`."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import IntEnum
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -33,6 +35,17 @@ class Stage(Struct, frozen=True):
     summary: str
 
 
+class _Reading(Protocol):
+    @property
+    def engine(self) -> str: ...
+
+    @property
+    def now(self) -> datetime | None: ...
+
+    @property
+    def read(self) -> Counts: ...
+
+
 class Diagnosis(Struct, frozen=True, kw_only=True):
     engine: str
     now: datetime | None
@@ -52,6 +65,25 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     filtered_out: int = 0
     ignored: tuple[Ignored, ...] = ()
     unused_ignores: tuple[Ignore, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        reading: _Reading,
+        findings: Iterable[Finding],
+        unknown: Iterable[Unknown],
+        placements: Iterable[Placement] = (),
+        subjects: Iterable[str] = (),
+    ) -> "Diagnosis":
+        return cls(
+            engine=reading.engine,
+            now=reading.now,
+            read=reading.read,
+            unknown=tuple(dict.fromkeys(unknown)),
+            findings=tuple(findings),
+            placements=tuple(placements),
+            subjects=tuple(subjects),
+        )
 
     @property
     def faultless(self) -> list[str]:

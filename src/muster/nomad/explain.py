@@ -30,7 +30,7 @@ def explain_subject(facts: Facts, subject: str) -> tuple[list[Placement], list[U
         return [], []
     if job.is_stub:
         return [], [cluster.job_unread(job)]
-    return _told([each for each in assess(facts.fleet, job, submitted=True) if group in (None, each.ask.group)])
+    return _told([each for each in facts.assessor.assess(job) if group in (None, each.ask.group)])
 
 
 def explain_file(

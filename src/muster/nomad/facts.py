@@ -8,6 +8,7 @@ from functools import cached_property
 from muster.model.rules import Fault
 from muster.model.thresholds import Thresholds
 from muster.nomad.cluster import Cluster
+from muster.nomad.placement.assessment import Assessor
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.host import Dimension
 from muster.nomad.placement.shortfalls import Shortfall, shortfalls
@@ -26,8 +27,12 @@ class Facts:
         return replace(self, asked=asked, _origin=self)
 
     @cached_property
+    def assessor(self) -> Assessor:
+        return self._origin.assessor if self._origin else Assessor(self.cluster)
+
+    @property
     def fleet(self) -> Fleet:
-        return self._origin.fleet if self._origin else Fleet.of(self.cluster)
+        return self.assessor.fleet
 
     @cached_property
     def largest(self) -> Mapping[Dimension, int]:
@@ -38,7 +43,7 @@ class Facts:
 
     @cached_property
     def shortfalls(self) -> tuple[Shortfall, ...]:
-        return self._origin.shortfalls if self._origin else tuple(shortfalls(self.cluster, lambda: self.fleet))
+        return self._origin.shortfalls if self._origin else tuple(shortfalls(self.assessor))
 
     @cached_property
     def shortfalls_of(self) -> Mapping[str, Sequence[Shortfall]]:

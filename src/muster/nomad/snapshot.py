@@ -105,7 +105,7 @@ class Snapshot:
     def check(self, thresholds: Thresholds) -> Diagnosis:
         findings, unknown = self._judging(thresholds).verdict()
         unread = [self.cluster.unread(kind) for kind in _KIND_OF.values() if not self.cluster.is_whole(kind)]
-        return self._noted(self._diagnosis(findings, [*unread, *unknown]), self.cluster.nodes)
+        return self._noted(Diagnosis.of(self, findings, [*unread, *unknown]), self.cluster.nodes)
 
     def why(self, targets: Sequence[Target], thresholds: Thresholds) -> Diagnosis:
         cluster = self.cluster
@@ -129,28 +129,11 @@ class Snapshot:
         # A job that shows no fault may yet be on a ghost.
         hosts = _hosts(cluster, asked) if asked and not (concerning or cluster.probes) else set()
         nodes = (node for node in cluster.nodes if node.id in hosts or cluster.node_subject(node) in asked)
-        return self._noted(self._diagnosis(concerning, unknown, placements, subjects), nodes)
+        return self._noted(Diagnosis.of(self, concerning, unknown, placements, subjects), nodes)
 
     def _noted(self, diagnosis: Diagnosis, nodes: Iterable[Node]) -> Diagnosis:
         is_unprobed = not self.cluster.probes and any(it.status == "ready" and not it.pasted for it in nodes)
         return with_testimony(replace(diagnosis, notes=(_NO_PROBES,) if is_unprobed else ()), self.cluster)
-
-    def _diagnosis(
-        self,
-        findings: Iterable[Finding],
-        unknown: Iterable[Unknown],
-        placements: Iterable[Placement] = (),
-        subjects: Iterable[str] = (),
-    ) -> Diagnosis:
-        return Diagnosis(
-            engine=self.engine,
-            now=self.now,
-            read=self.read,
-            unknown=tuple(dict.fromkeys(unknown)),
-            findings=tuple(findings),
-            placements=tuple(placements),
-            subjects=tuple(subjects),
-        )
 
 
 def nodes_bearing_on(cluster: Cluster, targets: Sequence[str]) -> set[str]:

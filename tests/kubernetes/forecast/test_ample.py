@@ -3,6 +3,7 @@ from random import Random
 import pytest
 
 from muster.kubernetes.forecast.ample import Contest, Standing
+from muster.kubernetes.placement.fleet import Fleet
 from tests.kubernetes.builders import apart, by_zone, claim, mounting, pending, term, volume, zoned
 from tests.kubernetes.dumps import node
 from tests.kubernetes.forecast.fleets import app, forecaster, short, stuck, workers
@@ -91,3 +92,16 @@ def test_pods_are_still_placed_after_many_have_been_refused():
     items = [*refused, *app("web", "w2 w2", cpu="1"), budget("web", maxUnavailable=1)]
     forecast = forecaster(*workers(3), *items).drain(["w1", "w2"])
     assert (forecast.finishes, forecast.moves, len(forecast.unplaced)) == ("yes", 2, 60)
+
+
+def test_objections_that_drains_share_tell_what_each_drain_would_find_for_itself(monkeypatch):
+    def each_drain(items):
+        fleet = forecaster(*items)
+        return [fleet.drain([name]) for name in fleet.pools]
+
+    dice = Random(2)
+    cases = [by_chance(dice) for _ in range(40)]
+    shared = list(map(each_drain, cases))
+    monkeypatch.setattr(Fleet, "is_settled", False)
+    assert sum(bool(it.unplaced) for forecasts in shared for it in forecasts) > 10
+    assert list(map(each_drain, cases)) == shared

@@ -20,12 +20,12 @@ def test_indexes_carried_over_from_a_like_cluster_equal_those_made_afresh():
         for app, cpu in (("stays", "1"), ("moves", "2"), ("goes", "4"))
     ]
     pods = {it.metadata.name: it for it in read(list_of(*made)).cluster.pods}
-    before = Residents(pods.values(), ["a", "b"], None, ())
+    before = Residents(pods.values(), ["a", "b"], None)
     at_first = indexes(before)
     moved = structs.replace(pods["moves"], spec=structs.replace(pods["moves"].spec, node_name="b"))
     later = [pods["stays"], moved]
-    carried = indexes(Residents(later, ["a", "b"], before, ()))
-    assert carried == indexes(Residents(later, ["a", "b"], None, ()))
+    carried = indexes(Residents(later, ["a", "b"], before))
+    assert carried == indexes(Residents(later, ["a", "b"], None))
     assert carried[0]["cpu"] == [1000, 2000]
     assert indexes(before) == at_first
     assert at_first[0]["cpu"] == [7000, 0]

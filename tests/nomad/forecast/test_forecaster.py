@@ -80,3 +80,11 @@ def test_a_limit_that_allows_nothing_is_raised():
 def test_a_slow_drain_gets_a_longer_deadline():
     web = running("web", "aaa", Migrate={"MinHealthyTime": 30 * SECOND})
     assert safe_ways(forecaster("ab", web, deadline=timedelta(seconds=40)))[0] == "drain with --deadline 2m"
+
+
+def test_the_nearest_miss_is_a_full_node_of_the_pool_and_never_the_drained_one():
+    edge = [node(name, memory=700, NodePool="edge") for name in "ab"]
+    fleet = forecaster([*edge, "c", "d", "e"], running("web", "ab", memory=600, of_job={"NodePool": "edge"}))
+    for drained_node, other in ("ab", "ba"):
+        (shortfall,) = fleet.drain([drained_node]).unplaced
+        assert f"It needs memory 600 MB; the nearest miss is {other} " in shortfall.summary

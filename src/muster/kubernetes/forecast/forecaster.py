@@ -36,11 +36,14 @@ from muster.model.pool import Pool
 from muster.model.selector import parse_selector
 from muster.model.thresholds import Thresholds
 
+_Worst = tuple[Outcome | None, bool, Sequence[Mover]]
+
 
 class Forecaster:
     def __init__(self, cluster: Cluster, thresholds: Thresholds, like: Fleet | None = None) -> None:
         self._cluster, self._thresholds, self._like = cluster, thresholds, like
         self._sorted: dict[str, tuple[list[Mover], list[Pod]]] = {}
+        self._last_search: tuple[Sequence[Mover], NodeSet, _Worst] | None = None
 
     @cached_property
     def pools(self) -> Mapping[str, Pool]:
@@ -168,10 +171,10 @@ class Forecaster:
             self._sorted[node] = movers, staying
         return self._sorted[node]
 
-    def _worst(
-        self, nodes: NodeSet, movers: Sequence[Mover], *, routed: bool = False
-    ) -> tuple[Outcome | None, bool, Sequence[Mover]]:
+    def _worst(self, nodes: NodeSet, movers: Sequence[Mover], *, routed: bool = False) -> _Worst:
         """The worst outcome, whether there are others, and the movers that are proven to go smoothly without a play."""
+        if (last := self._last_search) and last[:2] == (movers, nodes):
+            return last[2]
         rivals = self._queue.rivals(movers, nodes)
         contest = Contest(self._prospects, movers, rivals, nodes)
         in_doubt = contest.in_doubt
@@ -192,4 +195,7 @@ class Forecaster:
         unplayed = set(movers).difference(played)
         is_chancy = not in_doubt and not contest.exposed.isdisjoint(worst.play.arrived)
         varies = is_chancy or any(it.gist != worst.gist for it in outcomes if it is not worst)
-        return worst, varies, [it for it in movers if it in unplayed]
+        found = worst, varies, [it for it in movers if it in unplayed]
+        # A forecast is often followed by its itinerary.
+        self._last_search = (movers, nodes, found) if in_doubt else None
+        return found

@@ -8,7 +8,6 @@ from muster.kubernetes.forecast.eviction import REPLACEMENT_UNPLACEABLE, UNHEALT
 from muster.kubernetes.forecast.play import Play, successor_of
 from muster.kubernetes.forecast.scene import Mover, Successor
 from muster.kubernetes.placement.objection import Cause, Objection, refusing
-from muster.kubernetes.placement.scheduler import objections
 from muster.model.finding import Link, Severity, Unknown
 from muster.model.forecast import Caution, Shortfall
 from muster.model.itinerary import Fate
@@ -104,7 +103,7 @@ class Outcome:
 
     def _objections(self, mover: Mover) -> Sequence[Objection]:
         if (successor := successor_of(mover)) not in self._against:
-            self._against[successor] = objections(self.play.fleet, successor.replica)
+            self._against[successor] = self.play.objections(mover)
         return self._against[successor]
 
     def _is_pinned(self, mover: Mover) -> bool:
@@ -117,8 +116,8 @@ class Outcome:
         found = {}
         for mover in self._waiting:
             against = () if self.play.held_by(mover) else self._objections(mover)
-            open_nodes = self.play.fleet.everywhere & ~refusing(against)
-            if doubt := next((it for it in against if it.result is not Result.FAIL and it.nodes & open_nodes), None):
+            doubts = [it for it in against if it.result is not Result.FAIL]
+            if doubts and (doubt := next((it for it in doubts if it.nodes & ~refusing(against)), None)):
                 found[mover] = self._unknown(mover, doubt)
         return found
 

@@ -12,7 +12,9 @@ from muster.kubernetes.forecast.replacements import renamed
 from muster.kubernetes.forecast.scene import Mover, Scene, Successor
 from muster.kubernetes.forecast.victims import victims
 from muster.kubernetes.objects.pod import Pod
+from muster.kubernetes.placement.eligibility import cordons
 from muster.kubernetes.placement.fleet import Fleet
+from muster.kubernetes.placement.objection import Objection
 from muster.kubernetes.placement.preemption import preemptable
 from muster.kubernetes.placement.replica import Replica
 from muster.kubernetes.placement.scheduler import feasible, objections, place
@@ -115,6 +117,16 @@ class Play:
             return nodes
         candidates = preemptable(self.fleet, replica, objections(self.fleet, replica))
         return node_set(islice(candidates, _MOST_PREEMPTION_CANDIDATES))
+
+    def objections(self, mover: Mover) -> Sequence[Objection]:
+        """Against a waiting pod. In a full cluster nothing moves, and thousands of drains ask about the same pods."""
+        successor = successor_of(mover)
+        replica, spreads = successor.replica, successor.replica.spec.topology_spread_constraints
+        if not self.fleet.is_settled or (spreads and any(it.node_taints_policy == "Honor" for it in spreads)):
+            return objections(self.fleet, replica)
+        if successor.objections is None:
+            successor.objections = objections(self.scene.fleet, replica)
+        return (*successor.objections, *cordons(replica, self.nodes))
 
     def place(self, mover: Mover, node: int) -> None:
         replica = successor_of(mover).replica if mover in self._foregone else self._make_room(mover, node)

@@ -17,7 +17,7 @@ from muster.kubernetes.objects.pod import Pod
 from muster.kubernetes.objects.workload import WORKLOAD_KINDS, Workload
 from muster.kubernetes.placement.demand import stored_replica
 from muster.kubernetes.placement.fleet import Fleet
-from muster.kubernetes.placement.objection import Cause, refusing
+from muster.kubernetes.placement.objection import Cause, Objection, refusing
 from muster.kubernetes.placement.owners import Owners
 from muster.kubernetes.placement.replica import Replica, Resident
 from muster.kubernetes.placement.scheduler import feasible, objections, place
@@ -59,6 +59,8 @@ class Successor:
 
     replica: Replica
     budgets: tuple[Allowance, ...]
+    objections: Sequence[Objection] | None = None
+    """Those of the scene's own fleet, once a drain has asked."""
 
 
 Tie: TypeAlias = Family | Allowance
@@ -139,7 +141,7 @@ class Scene:
             if nodes := feasible(fleet, replica) & ~self.unfit:
                 place(fleet, replica, node := following(node, nodes))
                 seats[mover] = Resident(node, replica)
-        self.fleet = Fleet(self.cluster, self.fleet, seats.values()) if seats else self.fleet
+        self.fleet = self.fleet.seating(seats.values()) if seats else self.fleet
         self.seats = {mover: it.node for mover, it in seats.items()}
 
     def may_preempt(self, replica: Replica) -> bool:

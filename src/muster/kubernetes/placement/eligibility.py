@@ -42,6 +42,12 @@ def taints(fleet: Fleet, replica: Replica) -> Iterator[Objection]:
             yield _tainted(taint, nodes)
 
 
+def cordons(replica: Replica, nodes: NodeSet) -> Iterator[Objection]:
+    """What `taints` would add if these nodes were cordoned."""
+    if not (replica.spec.node_name or tolerates(replica, CORDON)):
+        yield _tainted(CORDON, nodes)
+
+
 def _tainted(taint: Taint, nodes: NodeSet) -> Objection:
     if taint == CORDON:
         return Objection(Cause.TAINT, nodes, lambda: "a schedulable node", lambda _: "is cordoned", taint)

@@ -24,8 +24,8 @@ L = TypeVar("L", bound=Ledger)
 class Fleet:
     """Change only a `fork`. Forks share the snapshot's indexes, so each costs only as much as it changes."""
 
-    def __init__(self, cluster: Cluster, like: "Fleet | None" = None, seated: Iterable[Resident] = ()) -> None:
-        """A fleet `like` it spares the work of reading the same pods again. The `seated` wait, but are given a node."""
+    def __init__(self, cluster: Cluster, like: "Fleet | None" = None) -> None:
+        """A fleet `like` it spares the work of reading the same pods again."""
         self.cluster = cluster
         self.catalogue = Catalogue(cluster)
         self.labels = NodeLabels(cluster.nodes)
@@ -40,7 +40,7 @@ class Fleet:
         self.bound: dict[ClaimKey, PersistentVolume | int] = {}
         """For each claim that the what-if has bound: its volume, or the node that one is provisioned for."""
         known = like._residents if like else None
-        self._residents: Residents = Residents(cluster.pods, self.labels.names, known, seated)
+        self._residents: Residents = Residents(cluster.pods, self.labels.names, known)
         self._fixed: dict[Hashable, NodeSet] = {}
         self._at_first: dict[Hashable, Ledger] = {}
         self._ledgers: dict[Hashable, tuple[Ledger, int]] = {}
@@ -56,6 +56,17 @@ class Fleet:
         other._moves, other._on = {topic: list(moves) for topic, moves in self._moves.items()}, dict(self._on)
         other._new_repulsions, other._arrived = dict(self._new_repulsions), set(self._arrived)
         return other
+
+    def seating(self, waiting: Iterable[Resident]) -> Self:
+        """Of a fleet as it was read: the same, as if these pods had been read on their nodes."""
+        other = self.fork()
+        other._residents, other._at_first = self._residents.joined_by(waiting), {}
+        return other
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no pod has come or gone."""
+        return not self._moves
 
     def add(self, replica: Replica, node: int) -> None:
         for term in replica.repulsions():

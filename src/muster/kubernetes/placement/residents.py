@@ -20,9 +20,7 @@ Key = TypeVar("Key", bound=Hashable)
 class Residents:
     """A pod that is terminating is still here. One that has finished is not."""
 
-    def __init__(
-        self, pods: Iterable[Pod], nodes: Sequence[str], like: "Residents | None", seated: Iterable[Resident]
-    ) -> None:
+    def __init__(self, pods: Iterable[Pod], nodes: Sequence[str], like: "Residents | None") -> None:
         node_number = {name: number for number, name in enumerate(nodes)}
         known = like._by_pod if like else {}
         self.on: list[list[Replica]] = [[] for _ in nodes]
@@ -40,10 +38,17 @@ class Residents:
                 self.in_namespace[pod.metadata.namespace].append(Resident(node, replica))
             elif pod.is_waiting and (node := node_number.get(pod.status.nominated_node_name)) is not None:
                 self.nominated[node].append(Replica(pod))
-        for resident in seated:
-            self.on[resident.node].append(resident.replica)
-            self.in_namespace[resident.replica.namespace].append(resident)
         self._earlier: _Earlier | None = _Earlier(like, self.on) if like else None
+
+    def joined_by(self, newcomers: Iterable[Resident]) -> "Residents":
+        joined = Residents((), (), None)
+        joined.on, joined.nominated = [list(replicas) for replicas in self.on], self.nominated
+        joined.in_namespace.update((name, list(residents)) for name, residents in self.in_namespace.items())
+        for resident in newcomers:
+            joined.on[resident.node].append(resident.replica)
+            joined.in_namespace[resident.replica.namespace].append(resident)
+        joined._earlier = _Earlier(self, joined.on)
+        return joined
 
     @cached_property
     def _by_pod(self) -> Mapping[int, Replica]:

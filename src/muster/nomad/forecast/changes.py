@@ -15,7 +15,6 @@ from muster.nomad.forecast.eviction import Treatment
 from muster.nomad.forecast.migration import Migration
 from muster.nomad.forecast.run import Run
 from muster.nomad.forecast.scene import Scene
-from muster.nomad.forecast.search import worst_run
 from muster.nomad.forecast.telling import refusal_of
 from muster.nomad.objects.job import Rollout
 from muster.nomad.placement.fixes import trials
@@ -25,9 +24,8 @@ _MOST_COPIED = 3
 _MOST_FIXES = 3
 
 
-def likely_copies(drain: Drain) -> list[int]:
+def likely_copies(drain: Drain, run: Run) -> list[int]:
     """Nodes that suit the refused groups but for room: the drained ones, and the largest of the others."""
-    run, _ = worst_run(drain)
     fleet = run.fleet
     suited: list[int] = []
     for migration in (it for it in run.migrations if it.is_refused):
@@ -44,8 +42,7 @@ def likely_copies(drain: Drain) -> list[int]:
     return list(unlike.values())[:_MOST_COPIED]
 
 
-def changes_for(drain: Drain) -> Iterator[tuple[str, Scene]]:
-    run, _ = worst_run(drain)
+def changes_for(drain: Drain, run: Run) -> Iterator[tuple[str, Scene]]:
     yield from _shun_ghosts(drain)
     yield from _longer_deadline(drain, run)
     for migration in run.migrations:

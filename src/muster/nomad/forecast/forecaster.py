@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from muster.model.errors import InputError
@@ -18,7 +18,9 @@ from muster.nomad.forecast.changes import changes_for, likely_copies
 from muster.nomad.forecast.drain import Drain, Prospect
 from muster.nomad.forecast.growth import given_back, with_copies
 from muster.nomad.forecast.itinerary import legs_of
+from muster.nomad.forecast.run import Run
 from muster.nomad.forecast.scene import Scene
+from muster.nomad.forecast.search import worst_run
 from muster.nomad.forecast.telling import forecast_of
 from muster.nomad.objects.node import Node
 
@@ -28,6 +30,7 @@ _SHORTEST_ID = 8
 @dataclass(frozen=True)
 class Forecaster:
     scene: Scene
+    _last: dict[frozenset[str], tuple[Drain, Run, bool]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def pools(self) -> Mapping[str, Pool]:
@@ -77,10 +80,12 @@ class Forecaster:
         return [cluster.node_name(node) for node in cluster.nodes if matches(_labels(node))]
 
     def drain(self, nodes: Sequence[str]) -> Forecast:
-        return forecast_of(self._drain(nodes), nodes)
+        drain, run, order_dependent = self._searched(nodes)
+        return forecast_of(drain, run, nodes, order_dependent=order_dependent)
 
     def itinerary(self, nodes: Sequence[str]) -> Sequence[Leg]:
-        return list(legs_of(self._drain(nodes)))
+        drain, run, _ = self._searched(nodes)
+        return list(legs_of(drain, run))
 
     def crowded(self, nodes: Sequence[str]) -> Sequence[str]:
         drain = self._drain(nodes)
@@ -95,10 +100,21 @@ class Forecaster:
         return Forecaster(with_copies(self.scene, count, self.scene.by_name[like]))
 
     def worth_copying(self, forecast: Forecast) -> Sequence[str]:
-        return [self.scene.cluster.node_names[index] for index in likely_copies(self._drain(forecast.nodes))]
+        drain, run, _ = self._searched(forecast.nodes)
+        return [self.scene.cluster.node_names[index] for index in likely_copies(drain, run)]
 
     def changes(self, forecast: Forecast) -> Iterator[tuple[str, "Forecaster"]]:
-        return ((summary, Forecaster(scene)) for summary, scene in changes_for(self._drain(forecast.nodes)))
+        drain, run, _ = self._searched(forecast.nodes)
+        return ((summary, Forecaster(scene)) for summary, scene in changes_for(drain, run))
+
+    def _searched(self, nodes: Sequence[str]) -> tuple[Drain, Run, bool]:
+        """The last search is kept, since a forecast is followed by its itinerary and its ways out."""
+        if (found := self._last.get(key := frozenset(nodes))) is None:
+            drain = self._drain(nodes)
+            found = (drain, *worst_run(drain))
+            self._last.clear()
+            self._last[key] = found
+        return found
 
     def _drain(self, nodes: Sequence[str]) -> Drain:
         return Drain(self.scene, node_set(self.scene.by_name[name] for name in nodes))

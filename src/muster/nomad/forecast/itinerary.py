@@ -11,13 +11,11 @@ from muster.nomad.forecast.eviction import Treatment
 from muster.nomad.forecast.migration import Migration
 from muster.nomad.forecast.run import Run, played
 from muster.nomad.forecast.scene import GroupKey
-from muster.nomad.forecast.search import worst_run
 from muster.nomad.forecast.telling import doubts
 from muster.nomad.forecast.workload import Replica
 
 
-def legs_of(drain: Drain) -> Iterator[Leg]:
-    run, _ = worst_run(drain)
+def legs_of(drain: Drain, run: Run) -> Iterator[Leg]:
     migrations = {it.workload: it for it in run.migrations}
     destinations = _destinations(drain, run)
     for workload, replicas in drain.ours.items():

@@ -14,7 +14,6 @@ from muster.nomad.forecast.eviction import Treatment
 from muster.nomad.forecast.migration import Migration
 from muster.nomad.forecast.refusal import Refusal
 from muster.nomad.forecast.run import Run
-from muster.nomad.forecast.search import worst_run
 from muster.nomad.forecast.workload import Workload
 from muster.nomad.placement.placing import next_needs
 from muster.nomad.placement.unread import unread
@@ -22,8 +21,7 @@ from muster.nomad.placement.unread import unread
 _MOST_UNREAD = 3
 
 
-def forecast_of(drain: Drain, names: Sequence[str]) -> Forecast:
-    run, order_dependent = worst_run(drain)
+def forecast_of(drain: Drain, run: Run, names: Sequence[str], *, order_dependent: bool) -> Forecast:
     unknown, decided = list(_unread(drain)), []
     unsure = {it: gap for it in drain.ours if (gap := drain.scene.cluster.pace_unread(it.job, it.group))}
     unknown += unsure.values()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from muster.model.finding import Unknown
 from muster.model.nodeset import NodeSet, members, node_set
 from muster.model.phrases import shell
 from muster.model.placement import Check, Outlook, Placement, Result, sort_nodes
-from muster.nomad.cluster import Kind, node_argument
+from muster.nomad.cluster import Cluster, Kind, node_argument
 from muster.nomad.objects.job import Job
 from muster.nomad.placement.ask import Ask, ask_of
 from muster.nomad.placement.fixes import smallest_fixes
@@ -32,6 +32,29 @@ class Assessment(Struct, frozen=True):
     fleet: Fleet
     filled: Fleet
     """Unless all fit with ease, the fleet with every replica that does. What stops the next one shows here."""
+
+
+class Assessor:
+    """Of the jobs that a cluster holds. Its fleet is built only once some job is asked about."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._last: tuple[Job, list[Assessment]] | None = None
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return Fleet.of(self.cluster)
+
+    def assess(self, job: Job) -> list[Assessment]:
+        """The last is kept, since `why` tells both a job's placements and its finding."""
+        if (last := self._last) is None or last[0] is not job:
+            last = self._last = job, assess(self.fleet, job, submitted=True)
+        return last[1]
+
+    def explained(self, assessment: Assessment, job: Job) -> Assessment:
+        known = self._last[1] if self._last and self._last[0] is job else ()
+        same = (it for it in known if it.ask.group == assessment.ask.group)
+        return next(same, None) or explained(assessment, job, submitted=True)
 
 
 def assess(fleet: Fleet, job: Job, *, submitted: bool) -> list[Assessment]:

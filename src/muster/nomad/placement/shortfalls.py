@@ -15,7 +15,7 @@ from muster.model.rules import Fault
 from muster.nomad.cluster import Cluster, Kind
 from muster.nomad.objects.job import Job
 from muster.nomad.placement.ask import ask_of
-from muster.nomad.placement.assessment import Assessment, explained, size_up
+from muster.nomad.placement.assessment import Assessment, Assessor, explained, size_up
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.host import Dimension
 from muster.nomad.placement.misses import Miss, nearest_first
@@ -34,6 +34,7 @@ _NODE_FAULTS = (
     "node-down", "superseded-node", "ready-but-dead", "cloned-identity", "mass-unreachable", "disconnected-forever",
     "stuck-initializing", "plan-rejected-repeatedly", "left-cordoned",
 )  # fmt: skip
+_Explain = Callable[[Assessment, Job], Assessment]
 _Suspects = Callable[[tuple[NodeSet, ...], NodeSet], tuple[tuple[str, str], ...]]
 
 
@@ -51,12 +52,12 @@ class Shortfall(Struct, frozen=True):
     """The fault with all its evidence and its smallest fix, which take a pass over every node."""
 
 
-def shortfalls(cluster: Cluster, fleet: Callable[[], Fleet]) -> Iterator[Shortfall]:
-    """The fleet is asked for only once some job is short."""
+def shortfalls(assessor: Assessor) -> Iterator[Shortfall]:
+    cluster = assessor.cluster
     said: defaultdict[str, list[Failure]] = defaultdict(list)
     for failure in cluster.testimony.failures:
         said[failure.subject].append(failure)
-    yield from _modelled(cluster, fleet, said)
+    yield from _modelled(assessor, said)
     for subject, failures in said.items():
         job = cluster.job_by_subject.get(subject)
         for failure, fault in reported(cluster, failures, job):
@@ -64,8 +65,9 @@ def shortfalls(cluster: Cluster, fleet: Callable[[], Fleet]) -> Iterator[Shortfa
             yield Shortfall(SYSTEM_JOB_MATCHES_NOTHING if is_system else cause_of(failure), fault, is_reported=True)
 
 
-def _modelled(cluster: Cluster, fleet: Callable[[], Fleet], said: dict[str, list[Failure]]) -> Iterator[Shortfall]:
+def _modelled(assessor: Assessor, said: dict[str, list[Failure]]) -> Iterator[Shortfall]:
     """Takes out of `said` each group that the model decides by itself."""
+    cluster = assessor.cluster
     suspects = cache(partial(_suspects, cluster))
     for job in cluster.jobs:
         if job.stop or job.is_parent:
@@ -74,14 +76,14 @@ def _modelled(cluster: Cluster, fleet: Callable[[], Fleet], said: dict[str, list
             if _may_be_short(job):
                 yield Shortfall(SYSTEM_JOB_MATCHES_NOTHING, cluster.job_unread(job))
         elif any(tally(cluster, job, group).is_short for group in job.task_groups or ()):
-            for each in size_up(fleet(), job, submitted=True):
+            for each in size_up(assessor.fleet, job, submitted=True):
                 yield from (Shortfall(SYSTEM_JOB_MATCHES_NOTHING, fact) for fact in each.unknown)
                 if each.placement.outlook is not Outlook.UNKNOWN and (subject := each.placement.subject) in said:
                     said[subject] = [it for it in said[subject] if it.group != each.placement.group]
                 if each.placement.outlook is Outlook.SHORT:
-                    yield replace(_shortfall(job, each, suspects), freeing=_freeing(each))
+                    yield replace(_shortfall(job, each, assessor.explained, suspects), freeing=_freeing(each))
         elif outdated := _outdated_groups(cluster, job):
-            yield from _held_updates(fleet(), job, outdated, suspects)
+            yield from _held_updates(assessor.fleet, job, outdated, suspects)
 
 
 def _outdated_groups(cluster: Cluster, job: Job) -> set[str]:
@@ -98,7 +100,7 @@ def _held_updates(fleet: Fleet, job: Job, outdated: set[str], suspects: _Suspect
     held = {it.name for it in groups if not feasible(rest, ask_of(job, it, fleet.catalog))}
     for each in size_up(fleet, job, submitted=False) if held else ():
         if each.ask.group in held and each.placement.outlook is Outlook.SHORT:
-            yield _shortfall(job, each, suspects, is_update=True)
+            yield _shortfall(job, each, partial(explained, submitted=False), suspects, is_update=True)
 
 
 def _freeing(assessment: Assessment) -> tuple[str, ...]:
@@ -128,7 +130,9 @@ def _may_be_short(stub: Job) -> bool:
     )
 
 
-def _shortfall(job: Job, assessment: Assessment, suspects: _Suspects, *, is_update: bool = False) -> Shortfall:
+def _shortfall(
+    job: Job, assessment: Assessment, explain: _Explain, suspects: _Suspects, *, is_update: bool = False
+) -> Shortfall:
     placement, fleet, cluster = assessment.placement, assessment.filled, assessment.filled.cluster
     misses = nearest_first(fleet, next_needs(fleet, assessment.ask))
     failed = misses[0][0] if misses else ()
@@ -150,7 +154,7 @@ def _shortfall(job: Job, assessment: Assessment, suspects: _Suspects, *, is_upda
     )
 
     def in_full() -> Fault:
-        whole = explained(assessment, job, submitted=not is_update).placement
+        whole = explain(assessment, job).placement
         # Nodes that would do, were they in service, are told however far they rank.
         told = list(dict.fromkeys([*misses[:1], *idle, *misses]))[:_MOST_EVIDENCE]
         evidence = (*(_evidence(fleet, miss) for miss in told), *whole.notes)
