@@ -6,6 +6,7 @@ _NOMAD_SINCE = {
     "variables": "1.4.0",
     "ACL roles": "1.4.0",
     "checks of Nomad services": "1.4.0",
+    "Consul attributes that outlast the agent": "1.4.0",
     "datacenter wildcards": "1.5.0",
     "dynamic node meta": "1.5.0",
     "per_alloc host volumes": "1.5.0",

@@ -7,7 +7,8 @@ import pytest
 from tests.command import muster
 from tests.labs.consul import Consul
 from tests.labs.nomad.lab import Lab
-from tests.labs.processes import free_port
+from tests.labs.processes import free_port, wait_for
+from tests.labs.versions import nomad_has
 from tests.nomad.live.operators import Operator, node_names, shipped_policies, token_with
 
 pytestmark = pytest.mark.nomad
@@ -83,9 +84,17 @@ def test_a_host_that_both_have_lost_is_proven_dead(consul, check, witness):
     assert 'the member "host-a" has failed' in " ".join(report["findings"][0]["evidence"])
 
 
-def test_a_client_that_answers_from_a_lost_host_may_be_a_clone_until_its_address_is_dialled(consul, check, witness):
+def test_a_client_that_answers_from_a_lost_host_may_be_a_clone_until_its_address_is_dialled(
+    lab, consul, clients, check, witness
+):
     consul.kill("host-b")
     consul.wait_for_checks("host-b", "critical", "passing")
 
-    assert told(check(witness), "b") == [("cloned-identity", "suspected")]
+    if nomad_has("Consul attributes that outlast the agent"):
+        assert told(check(witness), "b") == [("cloned-identity", "suspected")]
+    else:
+        # The client takes the member's name out of its record, and nothing else here ties the two together.
+        record = f"/v1/node/{clients['b'].node_id}"
+        wait_for(lambda: "unique.consul.name" not in lab.get(record)["Attributes"], "the client to miss Consul")
+        assert told(check(witness), "b") == []
     assert told(check(witness, "--probe"), "b") == []

@@ -37,16 +37,13 @@ def test_many_operations_write_and_see_each_other_within_the_share():
         feed = stack.enter_context(closing(LiveFeed(connection)))
         started = threads.map(lambda _: LiveControl(connection, quietly), range(OPERATIONS))
         controls = [stack.enter_context(closing(it)) for it in started]
+        for number, control in enumerate(controls):
+            name = f"n{number}"
+            mark = Mark(operation=name, holder=name, until=None)
+            control.apply(Claim(control.look().node_called(name).ref, mark, None), name)
 
-        def claim(number):
-            control, name = controls[number], f"n{number}"
-            control.apply(
-                Claim(control.look().node_called(name).ref, Mark(operation=name, holder=name, until=None), None), name
-            )
-            wait_for(lambda: len(control.look().store.marks) == OPERATIONS, "the watch to show every mark")
-            return control.look().doubts
-
-        assert not any(list(threads.map(claim, range(OPERATIONS))))
+        wait_for(lambda: all(len(it.look().store.marks) == OPERATIONS for it in controls), "each to see every mark")
+        assert not any(it.look().doubts for it in controls)
         assert feed.look().read.nodes == OPERATIONS
     assert 0 < max(len(it - the_labs) for it in held) <= CONNECTIONS
 
