@@ -61,6 +61,8 @@ def main(name, folder, seconds):
             "kubernetes.pastes",
             "nomad.saving",
             "kubernetes.saving",
+            "nomad.rehearsal",
+            "kubernetes.rehearsal",
         ):
             for module in pkgutil.iter_modules(importlib.import_module(f"muster.{package}").__path__):
                 importlib.import_module(f"muster.{package}.{module.name}")

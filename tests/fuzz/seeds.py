@@ -14,6 +14,7 @@ from tests.fuzz import targets
 from tests.kubernetes import builders, dumps
 from tests.kubernetes.pastes import test_pods, texts
 from tests.kubernetes.pastes.test_tables import CASES
+from tests.kubernetes.rehearsal.stage import deployment, workers
 from tests.kubernetes.test_logs import APPROVER, CONTROLLER, stamped
 from tests.nomad import printed
 from tests.nomad.hcl.test_against_nomad import EVERY_BLOCK, EXPRESSIONS, HEREDOCS
@@ -66,6 +67,7 @@ def jobs():
     yield from (hcl(top=top, group=ports), hcl(group="count = [[ .count ]]"), texts.quoted(hcl()))
     yield '{"data_dir": "/a", "client": {"enabled": true, "meta": {"a": 1}, "host_volume": [{"v": [{"path": "/"}]}]}}'
     yield "[[ $a := 1 ]]\n" + hcl(group="migrate {\nmax_parallel = [[ .n ]]\n}").replace('"web"', "[[ .name ]]")
+    yield from (_together(hcl(top=top, group=ports), it) for it in ("n = [81]\n", '{"n": ["81"]}'))
     yield from (EVERY_BLOCK, CLIENT, _together(CLIENT, STATUS.format("c1")))
 
 
@@ -99,6 +101,7 @@ def snapshots():
     storage = (builders.claim("data", "disk"), builders.volume("disk", on="a"), builders.storage_class())
     objects = dumps.list_of(*KUBERNETES[:2], dumps.lease("a"), dumps.serving_csr("csr-x", "a"), waiting, *storage)
     yield encoded(dumps.read(objects, complete=True))
+    yield encoded(dumps.read(dumps.list_of(*workers(), *deployment("web", "w1 w2 w3")), complete=True))
     yield encoded(texts.pasted(texts.DESCRIBED, test_pods.described(), CONTROLLER))
     yield encoded(typed.pasted(typed.node_status(), typed.job_status(queued=1, reasons=(RACK,)), EVERY_BLOCK, run(1)))
     yield encoded(printed.read(objects=NOMAD, complete=True), anonymise=True)

@@ -2,55 +2,75 @@
 
 import json
 from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
-from muster.api.answers import check, forecast, why
+from muster.api.answers import check, forecast, variables, why
 from muster.api.reading import load
 from muster.api.saving import encoded
+from muster.cli.narrator import Narrator
+from muster.cli.output import written
 from muster.kubernetes.objects import quantity
 from muster.model.durations import duration
 from muster.model.errors import MusterError
+from muster.model.forecaster import DrainOptions
+from muster.model.intent import Drain, Terms
 from muster.model.selector import parse_selector
+from muster.model.thresholds import Thresholds
 from muster.nomad.objects.timestamps import epoch_seconds
 from muster.nomad.placement import operators
+from muster.operations.desk import Desk
+from muster.operations.journal import SqliteJournal
+from muster.operations.rehearsing import rehearsed
 from muster.report.as_json import diagnosis_json, prediction_json
 from muster.report.diagnosis import write_check, write_why
+from muster.report.operations import write_plan
 from muster.report.page import Page
 from tests.nomad.printed import node, read
 
 NEXT_FILE = b"\n\f\n"
+_SUFFIXES = ("", ".json", ".yaml", ".log")
+_RISKS = ("hang", "deadline", "short", "lost", "outage", "unknown")
 
 
 def files(data: bytes, folder: Path) -> bool:
-    """As `muster check --from` each part. Like every target, it tells whether there was an answer."""
-    paths = [folder / f"input-{number}" for number in range(3)]
-    saved = [path for path, part in zip(paths, data.split(NEXT_FILE, 2), strict=False) if path.write_bytes(part)]
-    with suppress(MusterError):
-        _print(write_check, check(load(*saved, complete=len(data) % 2 == 0)))
-        return True
-    return False
+    """As `muster check --from` each part, or their folder. Like every target, it tells whether there was an answer."""
+    # The length picks the way, so that a kept input fails again.
+    is_folder, way = divmod(len(data) // 2 % (2 * len(_SUFFIXES)), len(_SUFFIXES))
+    return bool(_checked(data, folder, _SUFFIXES[way], is_folder=is_folder) or _checked(data, folder))
 
 
 def job(data: bytes, folder: Path) -> bool:
-    """As the target of `muster why` too."""
-    path = folder / "job"
-    path.write_bytes(data)
+    """As the target of `muster why` too, with its other parts as `--var-file`."""
     with suppress(MusterError):
-        _print(write_why, why(_one_node(), path))
+        path, *others = _written(data, folder, ".hcl")
+        _print(write_why, why(_one_node(), path, variables=variables(files=others)))
         return True
     return files(data, folder)
 
 
 def saved(data: bytes, folder: Path) -> bool:
-    """A snapshot holds whole objects, so it is forecast and saved again too."""
-    if not files(data, folder):
+    """A snapshot holds whole objects, so it is forecast, drained and saved again too."""
+    if (snapshot := _checked(data, folder)) is None:
         return False
     with suppress(MusterError):
-        snapshot = load(folder / "input-0")
         encoded(snapshot, anonymise=len(data) % 4 == 0)
         prediction_json(forecast(snapshot, each=True))
+    with suppress(MusterError):
+        drained(snapshot, len(data))
     return True
+
+
+def drained(snapshot, pick: int):
+    """Rehearses the drain of one node, with its risks accepted. Gives the operation's record, if it began."""
+    desk = Desk(rehearsed(snapshot.rehearsal(Thresholds())), SqliteJournal(), "ann", Thresholds())
+    names = list(snapshot.forecaster(DrainOptions(), Thresholds()).pools)
+    intent = Drain(desk.nodes([names[pick % len(names)]] if names else []))
+    terms = Terms(accept=_RISKS, surge=pick % 3 == 0, deadline=timedelta(minutes=2), most_out=len(names))
+    proposal = desk.propose(intent, terms)
+    str(written(write_plan, proposal, verbose=True))
+    return desk.begin(proposal, Narrator(str, verbose=True)) if proposal.may_begin else None
 
 
 def values(data: bytes, _: Path) -> bool:
@@ -67,6 +87,25 @@ def values(data: bytes, _: Path) -> bool:
             units = quantity.amount(resource, one)
             assert quantity.amount(resource, quantity.shown(resource, units)) <= units
     return True
+
+
+def _written(data: bytes, folder: Path, suffix: str) -> list[Path]:
+    for old in folder.iterdir():
+        old.unlink()
+    parts = data.split(NEXT_FILE, 2)
+    paths = [folder / f"input-{number}{suffix}" for number in range(len(parts))]
+    for path, part in zip(paths, parts, strict=True):
+        path.write_bytes(part)
+    return paths
+
+
+def _checked(data: bytes, folder: Path, suffix: str = "", *, is_folder: bool = False):
+    paths = _written(data, folder, suffix)
+    with suppress(MusterError):
+        snapshot = load(*([folder] if is_folder else paths), complete=len(data) % 2 == 0)
+        _print(write_check, check(snapshot))
+        return snapshot
+    return None
 
 
 @cache
