@@ -39,7 +39,7 @@ _STEP = timedelta(seconds=5)
 class _Churning:
     """A feed without a server: at each look, replicas are replaced through the mirror that watches report to."""
 
-    has_news, is_spent = True, False
+    has_news, is_spent, identity = True, False, None
 
     def __init__(self, snapshot):
         self._shape, self._now, self._serial = type(snapshot), snapshot.now, itertools.count(10**12)
@@ -109,7 +109,7 @@ def _requests(folder: Path, tours: Sequence[Mapping[str, str]]) -> Iterator[Comp
             for visit, times in (("first visit", firsts), ("repeat", repeats)):
                 slowest = f", slowest of {len(times)}" if times[1:] else ""
                 yield Comparison(f"{page}, {visit}{slowest}", "s", Figure("page", max(times)), check, 0.1)
-        # A drain that does harm is tried again on changed fleets, and nodes drawn by chance are seldom such.
+        # A drain with little room is searched, and nodes drawn by chance are seldom such.
         worst = server.get("/api/v1/forecast?each").json()["forecasts"][-1]["nodes"][0]
         for page, key in (("node", "name"), ("forecast", "node")):
             taken = Figure("page", _timed(server, f"/{page}?{urlencode({key: worst})}"))

@@ -20,6 +20,7 @@ class Scene:
     """A feed, and a clock that moves only when it is told to."""
 
     has_news = is_spent = False
+    identity = None
 
     def __init__(self):
         self.snapshot = api.load(ENDLESS_DRAIN, complete=True)

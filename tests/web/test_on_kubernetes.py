@@ -1,6 +1,7 @@
 """The command on a real API server, with the read-only role and no other."""
 
 import json
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import pytest
 
 from muster import api
 from muster.kubernetes import engine
-from muster.model.engine import Connection
+from muster.model.engine import Connection, quietly
 from muster.model.errors import ClusterError
+from muster.model.thresholds import Thresholds
 from tests.command import muster
 from tests.labs.kubernetes import objects
 from tests.labs.kubernetes.lab import Lab
@@ -162,3 +164,10 @@ def test_it_holds_the_same_objects_as_a_new_reading(lab, follow):
     # The kubelets may still be starting pods, and a watch tells of that a moment after a list.
     wait_for(agree, "the two readings to agree")
     assert len(feed.look().cluster.events) == 1
+
+
+def test_a_feed_names_its_cluster_as_operations_do(lab, follow):
+    kubeconfig = lab.users["reader"].kubeconfig
+    connection = Connection(environ={}, kubeconfig=str(kubeconfig))
+    with closing(engine.control(connection, quietly, Thresholds())) as control:
+        assert follow(kubeconfig).identity == control.identity

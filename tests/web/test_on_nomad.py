@@ -9,7 +9,7 @@ import pytest
 from muster.model.engine import Connection
 from muster.model.errors import ClusterError
 from muster.model.intent import Drain, Terms
-from muster.model.journal import Record
+from muster.model.journal import Record, Status
 from muster.model.step import NodeRef
 from muster.model.thresholds import Thresholds
 from muster.nomad import engine
@@ -90,6 +90,7 @@ def test_an_agent_that_dies_unrecorded_is_seen_and_a_cluster_without_a_leader_gi
     monkeypatch.setattr("muster.nomad.live.feed._REST_FOR_EACH_SECOND", 0)
     client = lab.add_client("a")
     with closing(engine.feed(Connection(environ=lab.reader))) as feed:
+        assert feed.identity is None
         assert [it.answered for it in feed.look().cluster.probes] == [True]
         client.kill()
         assert [it.answered for it in feed.look().cluster.probes] == [False]
@@ -98,15 +99,22 @@ def test_an_agent_that_dies_unrecorded_is_seen_and_a_cluster_without_a_leader_gi
             feed.look()
 
 
-def test_without_a_controller_it_takes_the_lease_only_to_resume_an_operation(lab, tmp_path):
+def test_without_a_controller_it_takes_the_lease_only_to_resume_an_operation_of_its_cluster(lab, tmp_path):
+    def save(name, **fields):
+        with closing(SqliteJournal(tmp_path / "db")) as journal:
+            journal.save(Record(id=name, intent=intent, terms=Terms(), plan=(), **asked | fields))
+
     lab.register(node := nodes.node("a"))
     with closing(engine.control(Connection(environ=lab.environment), lambda *_: None, Thresholds())) as control:
         asked = {"asked_by": "ann", "asked_at": datetime.now(UTC), "engine": "nomad", "cluster": control.identity}
     intent = Drain(nodes=(NodeRef("a", node["ID"], None),))
     with serve_process(tmp_path / "log", "--state", tmp_path / "db", environment=lab.environment) as server:
         server.wait_until_ready()
+        save("11111111", cluster="nomad:global:another")
+        save("22222222", status=Status.STOPPED)
+        wait_for(lambda: server.metrics()['muster_operations{state="stopped"}'], "the journal to be read")
+        assert server.metrics()['muster_operations{state="interrupted"}'] == 0
         assert [it["event"] for it in server.events()] == ["listening", "started"]
-        with closing(SqliteJournal(tmp_path / "db")) as journal:
-            journal.save(Record(id="0a1b2c3d", intent=intent, terms=Terms(), plan=(), **asked))
+        save("33333333")
         wait_for(lambda: server.metrics()['muster_operations{state="done"}'], "the drain to be resumed")
     assert lab.get(f"/v1/node/{node['ID']}")["SchedulingEligibility"] == "ineligible"

@@ -81,6 +81,10 @@ class Feed(Protocol):
     """A live cluster that is followed with read access alone. One thread at a time may use it."""
 
     @property
+    def identity(self) -> str | None:
+        """The cluster's name in a journal. None if the account may not read it."""
+
+    @property
     def has_news(self) -> bool:
         """Whether anything has changed since the last look."""
 

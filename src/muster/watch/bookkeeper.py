@@ -49,14 +49,13 @@ class Bookkeeper:
     def _operations(self, opened: ExitStack) -> Sequence[Operation]:
         sight, journal = self._lookout.sight(), self._journal(opened)
         known = {it.record.id: it for it in sight.operations.items}
-        engine = sight.held.snapshot.engine if sight.held else self._site.engine
 
         def told(record: Record) -> Operation:
             old = known.get(record.id)
             has_ended = old and old.record == record and record.status.has_ended
             return old if old and has_ended else Operation(record, journal.entries(record.id))
 
-        return tuple(told(it) for it in journal.records() if engine in (None, it.engine))
+        return tuple(told(it) for it in journal.records() if self._site.engine in (None, it.engine) and sight.owns(it))
 
     def _sets(self, held: Held, opened: ExitStack) -> Sequence[SetState]:
         site = self._site

@@ -84,9 +84,16 @@ class Sight(Struct, frozen=True, kw_only=True):
     error: str | None
     """Set whenever there is no snapshot, or it cannot be kept fresh. Such a sight must never look healthy."""
     is_live: bool
+    identity: str | None
+    """The cluster's name in a journal, where it is known."""
     operations: Reading[Operation]
     """Oldest first."""
     sets: Reading[SetState]
+
+    def owns(self, record: Record) -> bool:
+        """A user's journal holds the operations of all their clusters. One that may be this cluster's is not hidden."""
+        is_same_engine = self.held is None or self.held.snapshot.engine == record.engine
+        return is_same_engine and self.identity in (None, record.cluster)
 
     def require(self) -> Held:
         if self.held is None:
@@ -108,6 +115,7 @@ class Lookout:
         self._drains = Drains(clock, patience=1 if site.is_live else 10)
         self._lock = threading.Lock()
         self._held: Held | None = None
+        self._identity: str | None = None
         self._generation = 0
         self._true_at = -math.inf
         self._error: str | None = _NOT_YET
@@ -123,17 +131,18 @@ class Lookout:
                 age=None if age is None else timedelta(seconds=age),
                 error=self._error or overdue,
                 is_live=is_live,
+                identity=self._identity,
                 operations=self.operations.read(),
                 sets=self.sets.read(),
             )
 
-    def show(self, snapshot: Snapshot, true_at: float) -> None:
+    def show(self, snapshot: Snapshot, true_at: float, identity: str | None = None) -> None:
         """`true_at` is by `clock`. Questions, however many, do not hold this up: it takes turns of its own."""
         held = Held(snapshot, self.site, self._drains)
         self.prepare(held)
         held.share(self.turns)
         with self._lock:
-            self._held, self._true_at, self._error = held, true_at, None
+            self._held, self._true_at, self._error, self._identity = held, true_at, None, identity
             self._generation += 1
 
     def fail(self, error: str) -> None:

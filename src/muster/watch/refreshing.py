@@ -54,7 +54,7 @@ class Refresher:
             if not self._feed:
                 self._feed, self._failing_since = self._open_feed(), math.inf
             began = clock()
-            self._lookout.show(self._feed.look(), began)
+            self._lookout.show(self._feed.look(), began, self._feed.identity)
         except Exception as error:
             if isinstance(error, InputError) and not self._lookout.sight().held:
                 raise

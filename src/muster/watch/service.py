@@ -70,8 +70,9 @@ class Service:
 
     def _has_work_to_resume(self) -> bool:
         """Until it has, a process without a controller takes no lease, and needs no permission to write."""
-        operations = self._lookout.sight().operations.items
-        return self._site.is_live and any(it.record.status is Status.INTERRUPTED for it in operations)
+        sight = self._lookout.sight()
+        own = (it.record for it in sight.operations.items if sight.identity and sight.owns(it.record))
+        return any(it.status is Status.INTERRUPTED for it in own)
 
     def _new_watch(self) -> Watch:
         station = Station(self._site)

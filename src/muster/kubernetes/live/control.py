@@ -138,8 +138,8 @@ class LiveControl:
 
 
 def _identity(store: Store, address: str) -> str:
-    if system := store.tables["Namespace"].get("kube-system"):
-        return f"kubernetes/{system.metadata.uid}"
+    if store.identity:
+        return store.identity
     raise ClusterError(
         f"Cannot tell which cluster {address} is without its namespace kube-system: "
         f"{(store.gaps.get('Namespace') or 'it has none').rstrip('.')}. "

@@ -31,6 +31,10 @@ class LiveFeed:
         self._version = ""
 
     @property
+    def identity(self) -> str | None:
+        return self._kinds.mirror.store.identity
+
+    @property
     def has_news(self) -> bool:
         return any(it.mirror.changed.is_set() for it in (self._kinds, *self._events.values()))
 

@@ -109,6 +109,11 @@ class Store:
         self._built: tuple[Hashable, Cluster] | None = None
 
     @property
+    def identity(self) -> str | None:
+        system = self.tables["Namespace"].get("kube-system")
+        return system and f"kubernetes/{system.metadata.uid}"
+
+    @property
     def version(self) -> int:
         """Grows with every change to an object."""
         return sum(table.version for table in self.tables.values())

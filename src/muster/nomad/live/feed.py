@@ -10,6 +10,7 @@ from muster.model.errors import ClusterError
 from muster.nomad.cluster import Cluster, Kind
 from muster.nomad.live import lookups
 from muster.nomad.live.client import Client
+from muster.nomad.live.identity import identity_if_readable
 from muster.nomad.live.mirror import Mirror
 from muster.nomad.live.probing import Prober
 from muster.nomad.live.reading import read_cluster, read_unwatched
@@ -33,6 +34,7 @@ class LiveFeed:
         cluster = read_cluster(connection, quietly, None)
         if Kind.NODES in cluster.gaps and not (cluster.nodes or cluster.jobs):
             raise ClusterError(cluster.gaps[Kind.NODES])
+        self.identity = identity_if_readable(self._client, cluster.servers)
         has_gaps = any(cluster.gaps.values())
         self._ends_at = time.monotonic() + (_LIFE_WITH_GAPS if has_gaps else _LIFE_SECONDS)
         self._mirror = Mirror(replace(cluster, probes=(), evaluations=()))

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from muster.model.errors import ClusterError, StepFailedError
-from muster.nomad.live.ledger import Ledger
+from muster.nomad.live.client import Client
+from muster.nomad.live.ledger import Ledger, ledger_of
 from muster.nomad.objects.server import Server
+from muster.transport.failures import RefusedError
 
 _KEY = "cluster"
 
@@ -25,6 +27,16 @@ class Identity:
             if kept != self.name:
                 raise StepFailedError(f"This cluster is known as {kept} now, not {self.name}. Run the command again.")
         self._is_kept = True
+
+
+def identity_if_readable(client: Client, servers: Sequence[Server]) -> str | None:
+    """The list of variables leaves out in silence those that a token may not read. Asking for one does not."""
+    try:
+        return ledger_of(client).get(_KEY) or (_derived(servers) if any(it.tags.id for it in servers) else None)
+    except RefusedError as error:
+        if error.status != 403:
+            raise
+        return None
 
 
 def _derived(servers: Sequence[Server]) -> str:
