@@ -1,6 +1,7 @@
 """Watches, identity and conditional writes against a real server."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -117,6 +118,13 @@ def test_of_two_writes_on_one_reading_the_second_changes_nothing(lab, kind):
     assert direct.get(key) == "first"
     assert direct.swap(key, "first", None)
     assert key not in direct.read()
+
+
+def test_operations_of_one_process_lose_none_of_each_others_marks_in_a_job(lab):
+    ledgers = {f"together/{number}": JobMeta(client_of(lab.address)) for number in range(6)}
+    with ThreadPoolExecutor(len(ledgers)) as threads:
+        assert all(threads.map(lambda key: ledgers[key].swap(key, None, "mine"), ledgers))
+    assert [ledger.swap(key, "mine", None) for key, ledger in ledgers.items()] == [True] * len(ledgers)
 
 
 def test_a_turn_is_kept_after_a_lost_reply_until_it_runs_out(lab):

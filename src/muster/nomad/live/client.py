@@ -38,7 +38,7 @@ def has_vanished(error: ClusterError) -> bool:
 class Client:
     def __init__(self, connection: Connection, page_size: int = PAGE_SIZE, connections: int | None = None) -> None:
         """Given `connections`, it uses that many of the process's share, and does not queue with other clients."""
-        self._share = share = share_of(connection.environ)
+        self.share = share = share_of(connection.environ)
         own = Lane(connections) if connections else None
         self.http = Http(server_of(connection), pool=share.pool, reads=own or share.reads, writes=own or share.writes)
         token = connection.environ.get("NOMAD_TOKEN", "")
@@ -95,7 +95,7 @@ class Client:
 
     def index_after(self, listing: str, index: int, wait: int) -> int:
         """A blocking query. It gives the list's index once that has passed `index`, or after `wait` seconds."""
-        return self._share.index_after(listing, index, lambda: self._block(listing, index, wait))
+        return self.share.index_after(listing, index, lambda: self._block(listing, index, wait))
 
     def _block(self, listing: str, index: int, wait: int) -> int:
         path, _, stated = listing.partition("?")

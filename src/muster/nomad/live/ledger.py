@@ -1,6 +1,5 @@
 """Short texts that muster keeps in the cluster, each changed only by check-and-set."""
 
-import threading
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -116,7 +115,6 @@ class JobMeta:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._writing = threading.Lock()
 
     def read(self) -> Mapping[str, str]:
         return self._fetch().meta or {}
@@ -125,7 +123,7 @@ class JobMeta:
         return self.read().get(key)
 
     def swap(self, key: str, old: str | None, new: str | None) -> bool:
-        with self._writing:
+        with self._client.share.registering:
             # All texts share one index, so a write can lose to that of another key.
             for _ in range(_MOST_RACES):
                 job = self._fetch()

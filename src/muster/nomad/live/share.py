@@ -23,6 +23,8 @@ class Share:
         self.pool = Pool(CONNECTIONS)
         self.reads = Lane(_FOR_READS)
         self.writes = Lane(_FOR_WRITES)
+        self.registering = threading.Lock()
+        """For writes of a job. Nomad tests their condition before it queues them, so two that overlap both pass."""
         self._queries: dict[str, tuple[int, Future[int]]] = {}
         self._lock = threading.Lock()
 
