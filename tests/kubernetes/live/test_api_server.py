@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from muster import api
+from muster.kubernetes import engine
 from muster.kubernetes.kinds import KINDS
 from muster.kubernetes.live import reading
+from muster.model.engine import Connection
 from tests.command import muster
 from tests.labs.certificates import Authority
 from tests.labs.kubernetes import objects
@@ -77,7 +79,8 @@ def test_a_saved_snapshot_gives_the_live_answers(lab, tmp_path):
 def test_lists_are_paged_and_progress_is_told(lab, monkeypatch):
     monkeypatch.setattr(reading, "_PAGE_SIZE", 2)
     told = []
-    assert len(read(lab.users["reader"].kubeconfig, progress=lambda *step: told.append(step)).nodes) == 5
+    connection = Connection(environ={}, kubeconfig=str(lab.users["reader"].kubeconfig))
+    assert engine.read_live(connection, lambda *step: told.append(step), None).read.nodes == 5
     assert [step for step in told if step[0] == "nodes"] == [("nodes", 2, 5), ("nodes", 4, 5), ("nodes", 5, 5)]
 
 
