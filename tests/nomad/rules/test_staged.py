@@ -2,13 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
+from muster.model.document import without_nulls
+from muster.nomad.objects.job import Job
 from tests.command import muster
 from tests.labs.nomad import jobs
 from tests.labs.nomad.lab import Lab
 from tests.labs.nomad.nodes import node
 from tests.labs.processes import wait_for
+from tests.nomad.hcl.written import hcl, job_of
 from tests.nomad.live.operators import deploy, running, service, set_eligibility
 
 pytestmark = pytest.mark.nomad
@@ -139,3 +143,15 @@ def test_servers_without_a_leader_are_named(lab):
     lab.lose_quorum()
 
     assert told(lab) == {("scheduler-not-running", "cluster"): "critical"}
+
+
+@pytest.mark.parametrize("least", [None, 0, 3])
+def test_a_group_without_a_count_wants_what_the_server_gives_it(lab, least):
+    text = hcl(group=f"scaling {{\n{'' if least is None else f'min = {least}'}\nmax = 9\n}}")
+    parsed = lab.put("/v1/jobs/parse", {"JobHCL": text, "Canonicalize": True})
+    job = jobs.job(f"least-{least}", jobs.group("app", count=None, Scaling={"Min": least, "Max": 9}))
+    lab.put("/v1/jobs", {"Job": job})
+    stored = lab.get(f"/v1/job/{job['ID']}")
+    lab.stop_job(job, purge=True)
+    ours = [msgspec.convert(without_nulls(it), Job).task_groups[0].wanted for it in (job_of(text), job)]
+    assert ours == [it["TaskGroups"][0]["Count"] for it in (parsed, stored)]
