@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from muster.model.document import HEAD_BYTES, BrokenJsonError, Damage, Document
-from muster.sources import names
+from muster.sources import interruptions, names
 from muster.sources.limits import LimitError
 from muster.sources.text import SMALL, Lines
 
@@ -97,6 +97,9 @@ class Scan:
         try:
             end = start + _length(Document(self._origin, content[start:]))
         except BrokenJsonError as error:
+            if not in_hcl and (mended := self._without_stderr(start)):
+                yield mended
+                return
             line_end = _end_of(_REST_OF_LINE, content, start)
             spans_lines = bytes(content[start : min(line_end, start + 8)]).strip() in (b"{", b"[", b"[{")
             self._position = line_end
@@ -112,6 +115,22 @@ class Scan:
             self._take(start, end)
             yield Document(self._origin, content[start:end])
 
+    def _without_stderr(self, start: int) -> Document | None:
+        """Indented JSON ends at the margin, so it can be tried again without the lines that broke into it."""
+        content = self._content
+        if start not in (0, self._taken_to) and content[start - 1] != ord("\n"):
+            return None
+        if not (_INDENTED.match(content, start) and (closing := _CLOSING.search(content, start))):
+            return None
+        json, said = interruptions.out_of_json(bytes(content[start : closing.end()]))
+        try:
+            _RAW.decode(json)
+        except (ValueError, RecursionError):
+            return None
+        self._take(start, closing.end())
+        self.prose += said
+        return Document(self._origin, json)
+
     def _damage(self, start: int, message: str, line_end: int | None = None) -> Damage:
         """Reading goes on only where the broken value clearly ends: with its line, or at the margin if indented."""
         content = self._content
@@ -126,13 +145,17 @@ class Scan:
     def _yaml_from(self, start: int, indent: bytes) -> Iterator[Document | Damage]:
         if start < self._no_yaml_before:
             return
-        ending = _yaml_ending(indent).search(self._content, start)
-        end = ending.start() + 1 if ending else len(self._content)
-        self._no_yaml_before = end
-        if _OBJECT_KEY.search(self._content, start, end):
-            yield from self._yaml(start, end, indent)
+        content = self._content
+        foreign, ending = _yaml_endings(indent)
+        first = foreign.search(content, start)
+        last = first and ending.search(content, first.start())
+        self._no_yaml_before = end = last.start() + 1 if last else len(content)
+        if _OBJECT_KEY.search(content, start, end):
+            yield from self._yaml(start, end, indent, is_interrupted=first is not None and first.end() < end)
 
-    def _yaml(self, start: int, end: int, indent: bytes) -> Iterator[Document | Damage]:
+    def _yaml(
+        self, start: int, end: int, indent: bytes, *, is_interrupted: bool = False
+    ) -> Iterator[Document | Damage]:
         # PyYAML and rapidyaml take a while to import, and most input is JSON.
         from muster.sources.yaml_streams import read_yaml
 
@@ -146,18 +169,28 @@ class Scan:
             return
         if indent:
             yaml = memoryview(re.sub(rb"(?m)^" + indent, b"", yaml))
-        yield from read_yaml(self._origin, yaml, lines_above)
+        if is_interrupted:
+            left, said = interruptions.out_of_yaml(bytes(yaml))
+            yaml = memoryview(left)
+            self.prose += said
+        yield from read_yaml(self._origin, yaml, lines_above, is_interrupted=is_interrupted)
 
 
-def _yaml_ending(indent: bytes) -> re.Pattern[bytes]:
-    """Stray lines with more YAML under them are damage. To end there would pass off a part as the whole."""
+def _yaml_endings(indent: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """What comes before a line that is not YAML, and before one that ends it.
+
+    Stray lines with more YAML under them do not. To end there would pass off a part as the whole.
+    """
     goes_on = rb"%s(?:[ \t#{}]|-(?:\s|--)|\.\.\.|%s)|[ \t\r]*$" % (indent, _KEY)
     unfenced, section = rb"(?![ \t]*(?:```|~~~))", rb"(?:metadata|spec|status):"
     stray = rb"%s.*\n%s(?: +[\w\"'-]|- |%s)" % (unfenced, indent, section)
     # A prompt, or words that end in a colon, bring in something new.
     remark = rb"%s(?!%s|.*(?:[$#] |:[ \t\r]*$)).*\n(?:[ \t\r]*\n){0,5}+" % (unfenced, goes_on)
     strays = rb"(?:%s){1,5}%s(?:(?: +| *- +)%s|  +- |%s)" % (remark, indent, _KEY, section)
-    return re.compile(rb"\n(?!%s|%s|%s)" % (goes_on, stray, strays), re.MULTILINE)
+    said = rb"%s%s.*\n" % (indent, interruptions.STDERR)
+    stderr = rb"%s(?:%s|[ \t\r]*\n){0,50}+(?:%s|%s(?:[ \t]|- |%s))" % (said, said, said, indent, _KEY)
+    foreign = rb"(?m)\n(?!%s)" % goes_on
+    return re.compile(foreign), re.compile(rb"%s(?!%s|%s|%s)" % (foreign, stray, strays, stderr))
 
 
 def _lies_outside(rest: memoryview, indent: bytes) -> bool:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from muster.model.document import HEAD_BYTES, Damage, Document
+from muster.sources.interruptions import SWALLOWING
 from muster.sources.text import Lines, with_line_feeds
 from muster.sources.yaml_values import Converter, YamlError
 
@@ -28,7 +29,10 @@ class _Span(NamedTuple):
     """Where a `...` stands for lines that were left out."""
 
 
-def read_yaml(origin: str, yaml: memoryview, lines_above: int = 0) -> Iterator[Document | Damage]:
+def read_yaml(
+    origin: str, yaml: memoryview, lines_above: int = 0, *, is_interrupted: bool = False
+) -> Iterator[Document | Damage]:
+    """`is_interrupted` says that some line at the margin does not look like an object's."""
     if b"\r" in bytes(yaml[:HEAD_BYTES]):
         yaml = memoryview(with_line_feeds(bytes(yaml)))
     stream = _Stream(origin, yaml)
@@ -37,6 +41,10 @@ def read_yaml(origin: str, yaml: memoryview, lines_above: int = 0) -> Iterator[D
         if span.gap is not None:
             line = lines_above + stream.lines.before(span.gap) + 1
             yield Damage(origin, f"{origin} is not whole: at line {line}, a part was left out (...).", head)
+            continue
+        if is_interrupted and (stray := SWALLOWING.search(yaml, span.start, span.end)):
+            line = lines_above + stream.lines.before(stray.start()) + 1
+            yield Damage(origin, f"{origin} is not whole: at line {line}, other words break into its YAML.", head)
             continue
         if _is_cut_list(yaml, span):
             yield Damage(origin, f"{origin} is cut off: its List ends before its `kind`. Save it again.", head)
