@@ -40,6 +40,14 @@ formatlist("%s%d", "dc", [1, 2])
 [setunion(["b"], ["a", "b"]), setintersection(["a", "b"], ["b"]), setproduct(["a"], ["c", "d"]), zipmap(["a"], [1])]
 [base64encode("a"), base64decode("YQ=="), jsondecode("{\"a\": [1.0, \"<\"]}"), md5("a"), sha1("a"), sha256("a")]
 [try({a = 1}.b, "none"), can([1][2]), can(1)]
+["${10 / 3}x", 0.1 + 0.2, 1.1 * 1.1, 0.1 + 0.2 == 0.3, 1e30, 1e-7, -(2 / 3), 1e99 / 7, range(0, 1, 0.1), 5 + -0]
+[9007199254740993 / 1, 9007199254740993 / 2, 9007199254740993 % 2, 100000000000000.5, -5.5 % 2, 1 % 0.1, 5 % 0]
+[length([1]) / 3, length([1, 2]) * strlen("ab"), format("%v %.2f %.1f %.0f %e", 10 / 3, 2.675, -0.01, 2.5, 1.5)]
+[distinct([1, "1", true, null]), distinct([[1], ["1"]]), distinct([{a = 1}, {a = "1"}]), coalesce(1, "a")]
+[setunion([10, 9], ["9"]), setintersection([1], ["1"]), setproduct([1, "a"], [2]), chunklist([1, "a"], 1)]
+[true ? 1 : "a", false ? "a" : true, true ? 1 : null, true ? [1] : ["a", "b"], true ? [1, "a"] : [2, "b"]]
+[true ? [1, "a"] : [], true ? {a = 1} : {b = "x"}, true ? [{a = 1, b = "x"}] : [], true ? setunion([2, 1]) : []]
+[(true ? 1 : [][0]) + 1, "${true ? 1 : [][0]}x", [1] == [true], {a = [0]} == {a = [0]}, split(",", "a") == []]
 """.strip().split("\n")
 HEREDOCS = ["<<END\n  a ${1 + 1}\n \\n b\nEND\n", "<<-END\n    a\n      b\n    END\n"]
 
@@ -173,6 +181,25 @@ def values(job):
 def test_expressions_have_the_values_that_nomad_gives_them(nomad):
     text = hcl(job="".join(constraint(f"jsonencode({each})") for each in EXPRESSIONS + HEREDOCS))
     assert values(job_of(text)) == values(nomad(text))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "length([1]) / length([1, 2, 3])",
+        "pow(3, 40)",
+        "0 * -1",
+        'format("%v", 1000000)',
+        'format("%.20f", 0.1)',
+        'split(",", "a") == ["a"]',
+        'concat(range(1), split(",", "a"))',
+        '(true ? 1 : "a${[][0]}") == 1',
+        "distinct([1, true])",
+    ],
+)
+def test_what_turns_on_nomads_precision_or_its_static_types_is_unknown(expression):
+    (group,) = job_of(hcl(job=constraint(f"jsonencode({expression})")))["TaskGroups"]
+    assert [it["Part"] for it in group["Unevaluated"]] == ["value"]
 
 
 def test_every_block_that_bears_on_placement_asks_what_nomads_json_asks(nomad):

@@ -105,7 +105,7 @@ def test_any_string_survives_escaping(text):
     )
 )
 def test_arithmetic_binds_as_pythons_does(expression):
-    assert value_of(expression) == str(eval(expression))
+    assert value_of(f'format("%d", {expression})') == str(eval(expression))
 
 
 SPLINTERS = st.sampled_from(

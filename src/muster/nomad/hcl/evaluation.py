@@ -1,14 +1,16 @@
 """Evaluates expressions within a budget, reading nothing outside them."""
 
-import math
 import operator
 import re
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import TypeAlias
 
 from muster.nomad.hcl import syntax
-from muster.nomad.hcl.functions import TAKE_UNKNOWN_ITEMS, function
+from muster.nomad.hcl.functions import SEE_TYPES, TAKE_UNKNOWN_ITEMS, function
+from muster.nomad.hcl.numbers import EXACT_BELOW, Narrow, Number, SignedZero, remainder, rounded
 from muster.nomad.hcl.syntax import Expression, Literal, MistakeError, Name, Splat
+from muster.nomad.hcl.unifying import beside
 from muster.nomad.hcl.values import (
     UNRENDERED,
     LimitError,
@@ -23,6 +25,7 @@ from muster.nomad.hcl.values import (
     equal,
     known,
     make_room,
+    typed,
 )
 
 _MOST_STEPS = 500_000
@@ -35,12 +38,12 @@ _AT_RUN_TIME = re.compile(r"attr|meta|node|device|env|secret|NOMAD_.*")
 _SIMPLE_ACTION = re.compile(
     r'\$\{[\w .*+/-]{1,60}\}|(?:\[\[|\{\{)[- ]*(?:(?:var|env) "\w+")?[\w .$-]{0,60}(?:\]\]|\}\})'
 )
-_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+_ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": operator.truediv,
-    "%": math.fmod,
+    "/": Fraction,
+    "%": remainder,
 }
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -75,10 +78,10 @@ class Evaluator:
                 return {as_text(self.value(key, names)): self.item(item, names) for key, item in pairs}
             case syntax.Call():
                 return self._paid(self._call(expression, names))
-            case syntax.Operation(sign, left, right):
-                return self._operation(sign, self.value(left, names), self.value(right, names))
-            case syntax.Choice(condition, then, otherwise):
-                return self.value(then if as_flag(self.value(condition, names)) else otherwise, names)
+            case syntax.Operation():
+                return self._operation(expression, names)
+            case syntax.Choice():
+                return self._choice(expression, names)
             case syntax.Loop():
                 return self._loop(expression, names)
         # An action with more in it than names could hold a secret.
@@ -110,10 +113,6 @@ class Evaluator:
         if isinstance(value, str):
             self.spend(len(value) // _CHARACTERS_A_STEP)
         return value
-
-    def _wholly_known(self, value: Value) -> None:
-        for part in self._walk(value):
-            known(part)
 
     def _defined(self, name: str) -> Value:
         if name not in self._values:
@@ -167,17 +166,31 @@ class Evaluator:
                 raise UnknownError(part.name, part.reason, "".join(texts))
         return "".join(texts)
 
-    def _operation(self, sign: str, left: Value, right: Value) -> Value:
+    def _operation(self, operation: syntax.Operation, names: Names) -> Value:
+        sign, left, right = operation.operator, self.value(operation.left, names), self.value(operation.right, names)
         if sign in ("==", "!="):
-            self._wholly_known([left, right])
-            return equal(left, right) == (sign == "==")
+            for part in self._walk([left, right]) if left is not None and right is not None else ():
+                typed(part)
+            are_written_out = _is_written_out(operation.left) and _is_written_out(operation.right)
+            return equal(left, right, are_written_out=are_written_out) == (sign == "==")
         if sign in ("&&", "||"):
             return (all if sign == "&&" else any)([as_flag(left), as_flag(right)])
         if sign in _ORDER:
             return bool(_ORDER[sign](as_number(left), as_number(right)))
-        if sign in "/%" and as_number(right) == 0:
-            raise MistakeError("a number is divided by zero")
-        return as_number(_ARITHMETIC[sign](as_number(left), as_number(right)))
+        return _computed(sign, as_number(left), as_number(right))
+
+    def _choice(self, choice: syntax.Choice, names: Names) -> Value:
+        holds = as_flag(self.value(choice.condition, names))
+        taken, passed = (choice.then, choice.otherwise) if holds else (choice.otherwise, choice.then)
+        if isinstance(value := self.value(taken, names), str | None):
+            return value
+        # The other result counts for its type alone, and a mistake in it does no harm.
+        try:
+            other = self.item(passed, names)
+        except MistakeError:
+            other = UnknownError("the other result", "it is a mistake")
+        self.weigh([value, other])
+        return beside(value, other)
 
     def _loop(self, loop: syntax.Loop, names: Names) -> Value:
         items: list[Value] = []
@@ -208,7 +221,9 @@ class Evaluator:
         if call.spreads_last:
             arguments += as_list(arguments.pop())
         for part in self._walk(arguments):
-            if call.name not in TAKE_UNKNOWN_ITEMS:
+            if call.name in SEE_TYPES:
+                typed(part)
+            elif call.name not in TAKE_UNKNOWN_ITEMS:
                 known(part)
         try:
             result = known(apply(*arguments))
@@ -227,6 +242,27 @@ class Evaluator:
         if call.name == "can":
             return False
         raise MistakeError("every argument of try() fails")
+
+
+def _is_written_out(expression: Expression) -> bool:
+    if isinstance(expression, syntax.Sequence):
+        return all(map(_is_written_out, expression.items))
+    if isinstance(expression, syntax.Mapping):
+        return all(_is_written_out(item) for _, item in expression.pairs)
+    return isinstance(expression, Literal)
+
+
+def _computed(sign: str, left: Number, right: Number) -> Number:
+    if sign == "/" and right == 0:
+        raise MistakeError("a number is divided by zero")
+    result = rounded(_ARITHMETIC[sign](left, right))
+    if result == 0 and (SignedZero in (type(left), type(right)) or (sign in "*/" and min(left, right) < 0)):
+        return SignedZero()
+    if not (isinstance(left, Narrow) and isinstance(right, Narrow)):
+        return result
+    if not isinstance(result, int) or abs(result) >= EXACT_BELOW:
+        raise UnknownError(f"the result of {sign}", "muster does not know how many bits Nomad gives it")
+    return Narrow(result)
 
 
 def _member(collection: Value, key: Value) -> Value:

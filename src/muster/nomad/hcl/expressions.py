@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from muster.nomad.hcl.numbers import Narrow
 from muster.nomad.hcl.scanner import NAME, QUOTES, Scanner
 from muster.nomad.hcl.strings import FOREIGN, LOOP_HEAD, heredoc, quoted_string
 from muster.nomad.hcl.syntax import (
@@ -71,7 +72,9 @@ def _operand(scanner: Scanner) -> Expression:
         scanner.move(start + 1)
         with scanner.nested():
             inner = _operand(scanner)
-        return Operation("-", Literal(0), inner) if sign == "-" else Choice(inner, Literal(False), Literal(True))
+        return (
+            Operation("*", Literal(Narrow(-1)), inner) if sign == "-" else Choice(inner, Literal(False), Literal(True))
+        )
     term, steps = _term(scanner), list[Expression | Splat]()
     while True:
         if step := scanner.sees(_STEP):

@@ -1,6 +1,7 @@
 """What a file of HCL is made of. `at` is an offset into its text."""
 
 from bisect import bisect_left
+from fractions import Fraction
 from functools import cached_property
 from typing import TypeAlias
 
@@ -37,7 +38,7 @@ class MistakeError(Exception):
 
 
 class Literal(Struct, frozen=True):
-    value: str | int | float | bool | None
+    value: str | int | Fraction | bool | None
     digits: str = ""
     """A number as it was written. An agent reads 1.10 as "1.10", and a job as "1.1"."""
 

@@ -1,9 +1,12 @@
 """The string functions of Nomad's HCL that Python lacks, or that could build a vast string."""
 
 import json
+import math
 import re
+from fractions import Fraction
 
-from muster.nomad.hcl.values import UnknownError, Value, as_flag, as_number, as_text, as_whole, make_room
+from muster.nomad.hcl.numbers import Number
+from muster.nomad.hcl.values import UnknownError, Value, as_flag, as_number, as_text, as_whole, entries, make_room
 
 _VERB = re.compile(r"%(?P<flags>[-+0]?)(?P<width>[0-9]{0,3})(?P<precision>\.[0-9]{1,2})?(?:\[(?P<index>[0-9])\])?(.?)")
 _GROUP = re.compile(r"\$(?:\{(\w+)\}|(\w+)|\$)")
@@ -25,7 +28,11 @@ def titled(text: str) -> str:
 
 
 def as_json(value: Value) -> str:
-    text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{as_json(key)}:{as_json(item)}" for key, item in entries(value)) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_json, value))}]"
+    text = as_text(value) if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
     return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -74,13 +81,30 @@ def _filled(verb: re.Match[str], value: Value) -> str:
     letter, shape = verb[5], f"%{verb['flags']}{verb['width']}{verb['precision'] or ''}"
     if letter in ("d", "x", "X", "o"):
         return (shape + letter) % as_whole(value)
-    if letter in ("f", "e"):
-        return (shape + letter) % as_number(value)
-    if letter in ("s", "v") and verb["flags"] != "0" and not isinstance(value, list | dict):
+    if letter in ("f", "e") and (near := _as_float(as_number(value), verb)) is not None:
+        return (shape + letter) % near
+    # Go gives other numbers an exponent, and takes a precision for their digits.
+    is_plain = not isinstance(value, Number) or _is_short(value, verb)
+    if (letter == "s" or (letter == "v" and is_plain)) and verb["flags"] != "0" and not isinstance(value, list | dict):
         return f"{shape}s" % as_text(value)
     if verb[0] in ("%q", "%t"):
         return as_json(as_text(value) if letter == "q" else as_flag(value))
     raise UnknownError("format()", "muster does not evaluate this verb")
+
+
+def _is_short(number: Number, verb: re.Match[str]) -> bool:
+    return (
+        not verb["precision"] and verb["flags"] != "+" and (number == 0 or 1 <= max(number, -number) * 10**4 < 10**10)
+    )
+
+
+def _as_float(number: Number, verb: re.Match[str]) -> float | None:
+    """One that the verb prints with the same digits, if there is sure to be one."""
+    if float(number) == number:
+        return float(number)
+    places = int(verb["precision"][1:]) if verb["precision"] else 6
+    is_near = verb[5] == "f" and abs(float(number)) * 10**places < 10**15
+    return math.copysign(round(Fraction(number), places), number) if is_near else None
 
 
 def formatted_list(pattern: Value, *arguments: Value) -> Value:

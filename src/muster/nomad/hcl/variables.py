@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from functools import partial
 
 from muster.model.errors import InputError
 from muster.model.variables import Variables
 from muster.nomad.hcl import syntax
 from muster.nomad.hcl.evaluation import Evaluator
+from muster.nomad.hcl.numbers import Narrow, SignedZero
 from muster.nomad.hcl.structure import parse
 from muster.nomad.hcl.syntax import Attribute, Block, Call, Expression, Literal, MistakeError, Name, Source, Statement
 from muster.nomad.hcl.values import UnknownError, Value, as_flag, as_list, as_map, as_number, as_set, as_text
 from muster.nomad.placement.unevaluated import UNSET
 
 _PRIMITIVES = {"string": as_text, "number": as_number, "bool": as_flag}
-_KINDS: dict[type, Expression] = {str: Name("string"), int: Name("number"), float: Name("number"), bool: Name("bool")}
+_KINDS: dict[type, Expression] = {str: Name("string"), bool: Name("bool")}
+_KINDS |= dict.fromkeys((int, Narrow, SignedZero, Fraction), Name("number"))
 
 
 def define(evaluator: Evaluator, source: Source, top: Sequence[Statement], variables: Variables) -> None:
