@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from muster.kubernetes.operating.store import Store
 from muster.model.intent import Drain, Maintain, Undrain
 from muster.model.journal import Status
@@ -139,6 +141,24 @@ def test_only_living_kubelets_keep_their_leases_fresh():
         agents.append(stage.node("w1").agent)
     assert agents == [Agent.ALIVE, Agent.SILENT, Agent.DEAD]
     assert stage.node("w2").agent is Agent.ALIVE
+
+
+@pytest.mark.parametrize(
+    ("span", "end"),
+    [
+        ({"tolerationSeconds": 30}, Status.DONE),
+        ({"tolerationSeconds": 300}, Status.DONE),
+        ({"tolerationSeconds": 3600}, Status.STOPPED),
+        ({}, Status.STOPPED),
+    ],
+)
+def test_a_pod_that_tolerates_its_dead_node_holds_the_budget_for_as_long(span, end):
+    toleration = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", **span}
+    web = deployment("web", "w1 w2 w3", tolerations=[toleration])
+    stage = Stage(*workers(10), *web, budget("web", maxUnavailable=1))
+    stage.rehearsal.silence(stage.node("w2").ref)
+    stage.let_pass(60)
+    assert stage.run(Drain, "w1", accept=("hang", "short"), deadline=timedelta(minutes=6)).status is end
 
 
 def test_leases_that_were_read_early_leave_the_forecast_unknown():

@@ -11,6 +11,7 @@ from muster.kubernetes.kinds import owner_of
 from muster.kubernetes.objects.lease import NODE_LEASE_NAMESPACE, Lease, LeaseSpec
 from muster.kubernetes.objects.meta import Condition, Meta
 from muster.kubernetes.objects.node import OUT_OF_SERVICE, Node, Taint
+from muster.kubernetes.objects.pod import Pod
 from muster.kubernetes.operating.nodes import is_released
 from muster.kubernetes.operating.store import Store
 from muster.kubernetes.placement.eligibility import DOWN_KEYS
@@ -21,8 +22,8 @@ from muster.model.timeline import Timeline
 
 _GRACE = timedelta(seconds=50)
 """How long the node controller waits for a Lease."""
-_TOLERANCE = timedelta(minutes=5)
-"""How long a pod bears an unreachable node, by default."""
+_TOLERANCE = 300
+"""For how many seconds a pod bears an unreachable node, by default."""
 _TIME_TO_COLLECT = timedelta(seconds=20)
 _TIME_TO_BOOT = timedelta(seconds=15)
 _NOT_READY, _UNREACHABLE = DOWN_KEYS
@@ -93,25 +94,27 @@ class Nodes:
     def _give_up(self, name: str) -> None:
         if (node := self._store.nodes.get(name)) is None:
             return
-        taints = (Taint(_UNREACHABLE, effect=effect) for effect in ("NoSchedule", "NoExecute"))
-        self.update(self._reporting(node, "Unknown", *taints))
+        evicting = Taint(_UNREACHABLE, effect="NoExecute")
+        self.update(self._reporting(node, "Unknown", Taint(_UNREACHABLE, effect="NoSchedule"), evicting))
         for pod in self._store.pods_on(name):
             if pod.is_ready:
                 self._pods.set_ready(pod, is_ready=False)
-        self._timeline.after(_TOLERANCE, partial(self._evict_all, name))
-
-    def _evict_all(self, name: str) -> None:
-        for pod in self._store.pods_on(name):
             if not (is_mirror(pod) or (owner_of(pod) or "").startswith("daemonset/")):
-                self._pods.delete(pod)
+                self._evict_for(evicting, pod, _TOLERANCE)
+
+    def _evict_for(self, taint: Taint, pod: Pod, otherwise: int) -> None:
+        """The first toleration that matches says after how many seconds. One that names no time is for ever."""
+        seconds = next((it.toleration_seconds for it in pod.spec.tolerations if it.tolerates(taint)), otherwise)
+        if seconds is not None:
+            self._timeline.after(timedelta(seconds=max(0, min(seconds, 2**31))), partial(self._pods.delete, pod))
 
     def _let_go(self, name: str) -> None:
         """The out-of-service taint deletes the pods that do not tolerate it, and ends all that are terminating."""
         for pod in self._store.pods_on(name):
             if pod.is_terminating:
                 self._pods.end(pod)
-            elif not any(it.tolerates(OUT_OF_SERVICE) for it in pod.spec.tolerations):
-                self._pods.delete(pod)
+            else:
+                self._evict_for(OUT_OF_SERVICE, pod, 0)
 
     def _collect(self, name: str) -> None:
         """A new node may have taken the name meanwhile."""
