@@ -11,6 +11,7 @@ from muster.kubernetes.cluster import Cluster
 from muster.kubernetes.kinds import KINDS, Kind, Object
 from muster.kubernetes.objects.budget import Budget
 from muster.kubernetes.objects.decoding import decode_object
+from muster.kubernetes.objects.event import Event, NewEvent
 from muster.kubernetes.objects.meta import Meta
 from muster.kubernetes.objects.pod import Pod
 from muster.kubernetes.objects.workload import Workload
@@ -19,6 +20,7 @@ from muster.kubernetes.siblings import share_parts
 Json = bytes | memoryview | msgspec.Raw
 
 _DECODERS = {kind.name: msgspec.json.Decoder(kind.shape) for kind in KINDS.values()}
+_NEW_EVENT = msgspec.json.Decoder(NewEvent)
 
 
 class ListMeta(msgspec.Struct, rename="camel"):
@@ -43,6 +45,8 @@ class Inventory:
         """
         try:
             found = decode_object(json, _DECODERS[kind.name])
+            if isinstance(found, Event) and not found.involved_object.kind:
+                found = decode_object(json, _NEW_EVENT).filling(found)
         except (ValueError, RecursionError) as error:
             self.spoil(kind, f"{_called(kind, json)} in {origin} cannot be read: {error}")
             return None

@@ -23,6 +23,8 @@ from muster.kubernetes.objects.workload import Workload
 from muster.model.phrases import shell
 
 CLUSTER_API = "cluster.x-k8s.io"
+SAME_GROUP = {"extensions": "apps", "events.k8s.io": ""}
+"""Groups that serve the objects of another too. `extensions` did until Kubernetes 1.16."""
 _ABBREVIATED = {"CertificateSigningRequest": "csr", "PodDisruptionBudget": "pdb"}
 
 
@@ -204,5 +206,4 @@ def find_kind(api_version: str, name: str) -> Kind | None:
     if not api_version:
         return KINDS.get(name)
     group = api_version.rpartition("/")[0]
-    # Before Kubernetes 1.16 the kinds of `apps` were served by `extensions` as well.
-    return _BY_GROUP.get(("apps" if group == "extensions" else group, name))
+    return _BY_GROUP.get((SAME_GROUP.get(group, group), name))

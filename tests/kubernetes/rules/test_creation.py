@@ -48,6 +48,15 @@ def test_other_controllers_tell_it_by_events(kind):
     assert told(NODE, short(kind), event(kind)) == [("pods-never-created", f"{kind.lower()}/default/web")]
 
 
+@pytest.mark.parametrize("stated", [{"apiVersion": "events.k8s.io/v1", "kind": "Event"}, {}])
+@pytest.mark.parametrize("age", [1, 45])
+def test_an_event_of_the_newer_api_tells_the_same(stated, age):
+    old = event("Job", age=age)
+    new = {"regarding": old["involvedObject"], "note": old["message"], "deprecatedLastTimestamp": old["lastTimestamp"]}
+    new |= {"metadata": old["metadata"], "reason": old["reason"], "deprecatedFirstTimestamp": None}
+    assert check(NODE, short("Job"), stated | new).findings == check(NODE, short("Job"), old).findings
+
+
 @pytest.mark.parametrize(
     "fleet",
     [

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from muster.api.reading import load
 from tests.command import codes, muster
 from tests.labs.kubernetes import objects, scenes
 from tests.labs.kubernetes.lab import Lab
@@ -165,3 +166,19 @@ def test_a_pod_for_which_an_autoscaler_has_asked_for_a_node_raises_no_alarm(lab)
     about = {"kind": "Pod", "namespace": scene.name, "name": name}
     scene.create(objects.manifest("Event", "scale-up", reason="TriggeredScaleUp", involvedObject=about))
     assert alarms(lab) == []
+
+
+def test_the_servers_two_forms_of_an_event_are_read_alike(lab, tmp_path):
+    scene = Scene(lab, "told")
+    about = {"kind": "Job", "namespace": scene.name, "name": "web", "uid": "u"}
+    times = {"firstTimestamp": "2024-05-01T10:00:00Z", "lastTimestamp": "2024-05-01T11:00:00Z"}
+    scene.create(objects.manifest("Event", "e", reason="FailedCreate", message="no", involvedObject=about, **times))
+
+    def events(*words):
+        (tmp_path / "saved").write_text(lab.kubectl("get", *words).stdout)
+        return load(tmp_path / "saved").cluster.events
+
+    (core,) = events("events", "-n", scene.name, "-o", "json")
+    assert (core.about, core.message, core.first_seen.hour, core.last_seen.hour) == ("job/told/web", "no", 10, 11)
+    assert events("events.events.k8s.io", "-n", scene.name, "-o", "json") == (core,)
+    assert events("--raw", f"/apis/events.k8s.io/v1/namespaces/{scene.name}/events") == (core,)

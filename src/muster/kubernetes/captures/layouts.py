@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from muster.kubernetes.kinds import CLUSTER_API, KINDS, Kind
+from muster.kubernetes.kinds import CLUSTER_API, KINDS, SAME_GROUP, Kind
 
 
 class Layout(StrEnum):
@@ -70,7 +70,9 @@ def kind_named_by(origin: str) -> Kind | None:
 def kind_called(resource: str) -> Kind | None:
     name, _, group = resource.lower().partition(".")
     for kind in KINDS.values():
-        fits = group == (kind.group or "core") if group else kind.group != CLUSTER_API
+        fits = (
+            (SAME_GROUP.get(group, group) or "core") == (kind.group or "core") if group else kind.group != CLUSTER_API
+        )
         if fits and re.sub("[-_]", "", name) in _spellings(kind):
             return kind
     return None

@@ -33,7 +33,7 @@ _TELLTALES = (
     ("PersistentVolumeClaim", "spec.accessModes"),
     ("Namespace", "spec.finalizers"),
     ("StorageClass", "provisioner"),
-    ("Event", "involvedObject"),
+    ("Event", "involvedObject regarding"),
 )
 _FIELDS = [(KINDS[name], frozenset(fields.split())) for name, fields in _TELLTALES]
 _LINK = re.compile(
@@ -76,8 +76,7 @@ def listed_at(self_link: str) -> tuple[Kind | None, str]:
 
 
 def _linked(link: re.Match[str]) -> Kind | None:
-    group = "apps" if link["group"] == "extensions" else link["group"] or "core"
-    return kind_called(f"{link['plural']}.{group}")
+    return kind_called(f"{link['plural']}.{link['group'] or 'core'}")
 
 
 def _members(json: bytes | memoryview | Raw | None) -> dict[str, Raw]:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from muster.kubernetes.objects.meta import Meta, Record, Time
 
 FAILED_CREATE = "FailedCreate"
@@ -42,3 +44,21 @@ class Event(Record, frozen=True):
     @property
     def last_seen(self) -> datetime | None:
         return self.series.last_observed_time or self.last_timestamp or self.first_seen
+
+
+class NewEvent(Record, frozen=True):
+    """The same stored Event as `events.k8s.io` serves it, with other names for these fields."""
+
+    regarding: Involved = Involved()
+    note: str = ""
+    deprecated_first_timestamp: Time | None = None
+    deprecated_last_timestamp: Time | None = None
+
+    def filling(self, event: Event) -> Event:
+        return replace(
+            event,
+            involved_object=self.regarding,
+            message=self.note or event.message,
+            first_timestamp=self.deprecated_first_timestamp or event.first_timestamp,
+            last_timestamp=self.deprecated_last_timestamp or event.last_timestamp,
+        )
