@@ -187,6 +187,7 @@ def test_expressions_have_the_values_that_nomad_gives_them(nomad):
     "expression",
     [
         "length([1]) / length([1, 2, 3])",
+        "length([1, 2, 3]) % 2.675",
         "pow(3, 40)",
         "0 * -1",
         'format("%v", 1000000)',

@@ -34,6 +34,7 @@ Names: TypeAlias = dict[str, Value]
 """What the enclosing loops and dynamic blocks have bound."""
 
 _CHARACTERS_A_STEP = 50
+_STEPS_A_FRACTION = 20
 _AT_RUN_TIME = re.compile(r"attr|meta|node|device|env|secret|NOMAD_.*")
 _SIMPLE_ACTION = re.compile(
     r'\$\{[\w .*+/-]{1,60}\}|(?:\[\[|\{\{)[- ]*(?:(?:var|env) "\w+")?[\w .$-]{0,60}(?:\]\]|\}\})'
@@ -79,7 +80,7 @@ class Evaluator:
             case syntax.Call():
                 return self._paid(self._call(expression, names))
             case syntax.Operation():
-                return self._operation(expression, names)
+                return self._paid(self._operation(expression, names))
             case syntax.Choice():
                 return self._choice(expression, names)
             case syntax.Loop():
@@ -112,6 +113,8 @@ class Evaluator:
     def _paid(self, value: Value) -> Value:
         if isinstance(value, str):
             self.spend(len(value) // _CHARACTERS_A_STEP)
+        elif isinstance(value, Fraction):
+            self.spend(_STEPS_A_FRACTION)
         return value
 
     def _defined(self, name: str) -> Value:
@@ -229,7 +232,8 @@ class Evaluator:
             result = known(apply(*arguments))
         except (TypeError, ValueError, LookupError, ArithmeticError):
             raise MistakeError(f"{call.name}() cannot take these arguments") from None
-        self.spend(len(result) if isinstance(result, list | dict) else 0)
+        if isinstance(result, list | dict):
+            self.spend(sum(_STEPS_A_FRACTION if isinstance(it, Fraction) else 1 for it in result))
         return result
 
     def _attempt(self, call: syntax.Call, names: Names) -> Value:
@@ -258,9 +262,9 @@ def _computed(sign: str, left: Number, right: Number) -> Number:
     result = rounded(_ARITHMETIC[sign](left, right))
     if result == 0 and (SignedZero in (type(left), type(right)) or (sign in "*/" and min(left, right) < 0)):
         return SignedZero()
-    if not (isinstance(left, Narrow) and isinstance(right, Narrow)):
+    if not (isinstance(left, Narrow) and (isinstance(right, Narrow) or sign == "%")):
         return result
-    if not isinstance(result, int) or abs(result) >= EXACT_BELOW:
+    if not (isinstance(result, int) and isinstance(right, int)) or abs(result) >= EXACT_BELOW:
         raise UnknownError(f"the result of {sign}", "muster does not know how many bits Nomad gives it")
     return Narrow(result)
 

@@ -68,8 +68,8 @@ def _narrowed(number: Number) -> Number:
 
 def _power(number: Number, power: Number) -> Value:
     """Nomad computes this one in 53 bits, and rounds in its own way."""
-    are_small = isinstance(number, int) and isinstance(power, int) and 0 <= power <= _LONGEST_RANGE
-    if are_small and abs(result := number**power) < EXACT_BELOW:
+    are_small = isinstance(number, int) and isinstance(power, int) and 0 <= power < EXACT_BELOW.bit_length()
+    if are_small and -EXACT_BELOW < number < EXACT_BELOW and abs(result := number**power) < EXACT_BELOW:
         return Narrow(result)
     raise UnknownError("pow()", "muster evaluates it only for small whole numbers")
 
