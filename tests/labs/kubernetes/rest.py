@@ -30,8 +30,8 @@ def wait_for_rest(lab, also=lambda pods: True):
 
 
 def has_failed(job):
-    # The condition Failed follows only when the last pod has stopped, which on a dead node is never.
-    return objects.condition(job, "FailureTarget").get("status") == "True"
+    # Since 1.31 Failed follows only when the last pod has stopped, which on a dead node is never. 1.29 sets it alone.
+    return any(objects.condition(job, it).get("status") == "True" for it in ("FailureTarget", "Failed"))
 
 
 def _pod_rests(lab, pod):
