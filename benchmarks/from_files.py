@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from shutil import which
+from statistics import median
 
 from benchmarks.fleets.ailments import Ailment
 from benchmarks.fleets.folders import folder_of
@@ -13,6 +14,8 @@ from benchmarks.measuring import ANSWERED, MUSTER, Comparison, Figure, Run, meas
 from benchmarks.setting import Setting
 
 _SMALL, _LARGE = 500, 5000
+_RUNS = 3
+"""On a shared host, single runs of one command differ by half."""
 _CHECK, _EACH = "check", "forecast --each"
 
 
@@ -55,7 +58,8 @@ def _beside_jq(setting: Setting, engine: str, command: str, target: float) -> Co
 @cache
 def _muster(setting: Setting, engine: str, command: str, nodes: int, ailment: Ailment | None) -> Run:
     folder = _folder(setting, engine, nodes, ailment)
-    return measured([MUSTER, *command.split(), "--json", "--from", folder], ANSWERED)
+    runs = [measured([MUSTER, *command.split(), "--json", "--from", folder], ANSWERED) for _ in range(_RUNS)]
+    return Run(*map(median, zip(*runs, strict=True)))
 
 
 @cache

@@ -15,7 +15,7 @@ from muster.model.phrases import shell
 from muster.model.step import Mark
 from muster.nomad.objects.allocation import Allocation
 from muster.nomad.objects.evaluation import Evaluation
-from muster.nomad.objects.job import Group, Job
+from muster.nomad.objects.job import DEFAULT_PRIORITY, Group, Job
 from muster.nomad.objects.node import Node
 from muster.nomad.objects.probe import Probe
 from muster.nomad.objects.scheduler import SchedulerConfig
@@ -93,6 +93,10 @@ class Cluster:
     @cached_property
     def quirks(self) -> Quirks:
         return quirks_of(self.servers, self.nodes)
+
+    @cached_property
+    def lowest_priority(self) -> int:
+        return min((job.priority or DEFAULT_PRIORITY for job in self.jobs), default=DEFAULT_PRIORITY)
 
     @cached_property
     def node_names(self) -> tuple[str, ...]:

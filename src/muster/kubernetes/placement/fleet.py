@@ -47,7 +47,8 @@ class Fleet:
         self._moves: dict[Hashable, list[Move]] = {}
         """By topic, so that a ledger reads few that do not concern it."""
         self._on: dict[int, Sequence[Replica]] = {}
-        self._new_repulsions: dict[str | None, dict[Term, None]] = {}
+        self._new_repulsions: dict[tuple[str, str] | None, dict[Term, None]] = {}
+        """By a label that a pod needs to meet them."""
         self._arrived: set[str] = set()
 
     def fork(self) -> Self:
@@ -70,8 +71,8 @@ class Fleet:
 
     def add(self, replica: Replica, node: int) -> None:
         for term in replica.repulsions():
-            for namespace in term.namespaces if term.namespace_labels is None else (None,):
-                self._new_repulsions[namespace] = self._new_repulsions.get(namespace, {}) | {term: None}
+            for label in (None,) if (labels := term.needed_labels) is None else labels:
+                self._new_repulsions[label] = self._new_repulsions.get(label, {}) | {term: None}
         self._arrived.add(replica.pod.subject)
         self._move(Move(node, replica, True, (*self.on(node), replica)))
 
@@ -114,9 +115,8 @@ class Fleet:
         meta, old, new = replica.pod.metadata, self._residents.repulsions, self._new_repulsions
         found = [term for key in (meta.namespace, None) if key in old for term in old[key].met_by(meta.labels)]
         if new:
-            found += (
-                term for key in (meta.namespace, None) for term in new.get(key, ()) if term.is_met_by(meta.labels)
-            )
+            likely = (term for label in (None, *meta.labels.items()) for term in new.get(label, ()))
+            found += (term for term in likely if term.may_reach(meta.namespace) and term.is_met_by(meta.labels))
         return list(dict.fromkeys(found))
 
     def fixed(self, name: Hashable, find: Callable[[], NodeSet]) -> NodeSet:

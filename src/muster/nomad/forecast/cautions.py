@@ -89,7 +89,7 @@ def _of_room(drain: Drain, run: Run, short: Sequence[Workload]) -> Iterator[Caut
         return
     for workload in short:
         ask = workload.ask
-        if drain.scene.outranks(workload) and any(
+        if ask.outranks_some(drain.scene.cluster) and any(
             clearings(run.fleet, next_needs(run.fleet, ask), ask.priority, drain.targets)
         ):
             command = shell("nomad", "operator", "scheduler", "get-config")

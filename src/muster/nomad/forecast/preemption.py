@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from muster.model.nodeset import NodeSet, members
+from muster.nomad.placement.ask import PRIORITY_GAP
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.holding import Holding
 from muster.nomad.placement.host import Host
 from muster.nomad.placement.need import Need
-
-PRIORITY_GAP = 10
 
 
 def clearings(

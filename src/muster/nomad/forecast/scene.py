@@ -12,13 +12,12 @@ from muster.model.nodeset import NodeSet, members, node_set
 from muster.nomad.cluster import Cluster, Kind
 from muster.nomad.forecast.eviction import treatment_of
 from muster.nomad.forecast.migration import Migration
-from muster.nomad.forecast.preemption import PRIORITY_GAP
 from muster.nomad.forecast.queue import Queue, served, with_room
 from muster.nomad.forecast.refusal import Refusal
 from muster.nomad.forecast.workload import Replica, Workload
 from muster.nomad.objects.job import Group, Job
 from muster.nomad.objects.server import Server
-from muster.nomad.placement.ask import DEFAULT_PRIORITY, Ask, ask_of
+from muster.nomad.placement.ask import Ask, ask_of
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.holding import JobKey
 from muster.nomad.placement.placing import depends_on_siblings
@@ -152,15 +151,7 @@ class Scene:
     def preempts(self, workload: Workload) -> bool:
         """Unless configured otherwise, Nomad preempts only for system jobs."""
         config = self.cluster.scheduler
-        return bool(config and config.preempts_for(workload.job.type)) and self.outranks(workload)
-
-    def outranks(self, workload: Workload) -> bool:
-        """Whether any job's priority is low enough for this group to preempt it."""
-        return workload.ask.priority - PRIORITY_GAP >= self._lowest_priority
-
-    @cached_property
-    def _lowest_priority(self) -> int:
-        return min(job.priority or DEFAULT_PRIORITY for job in self.cluster.jobs)
+        return bool(config and config.preempts_for(workload.job.type)) and workload.ask.outranks_some(self.cluster)
 
     def reach(self, workload: Workload) -> tuple[NodeSet, bool]:
         """The nodes with room for one more replica, and whether the places of its siblings narrow them further."""

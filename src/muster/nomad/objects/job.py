@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 from muster.nomad.objects.resources import Lifecycle, Network
 
+DEFAULT_PRIORITY = 50
+
 
 class Present(Struct, frozen=True, gc=False):
     """A block of which only the presence matters."""

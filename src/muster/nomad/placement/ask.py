@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.model.phrases import quoted
-from muster.nomad.objects.job import Constraint, Group, Job, Resources, Task, VolumeRequest
+from muster.nomad.cluster import Cluster
+from muster.nomad.objects.job import DEFAULT_PRIORITY, Constraint, Group, Job, Resources, Task, VolumeRequest
 from muster.nomad.objects.resources import Port
 from muster.nomad.placement.holding import JobKey, phases
 from muster.nomad.placement.host import Dimension
@@ -34,7 +35,8 @@ from muster.nomad.quirks import Quirk, Quirks
 _DEFAULT_CPU = 100
 DEFAULT_MEMORY = 300
 _DEFAULT_DISK = 300
-DEFAULT_PRIORITY = 50
+PRIORITY_GAP = 10
+"""Nomad preempts only work whose priority is at least this much lower."""
 
 
 class Ask(Struct, frozen=True):
@@ -43,6 +45,10 @@ class Ask(Struct, frozen=True):
     priority: int
     volumes: tuple[VolumeRequest, ...]
     needs: tuple[Need, ...]
+
+    def outranks_some(self, cluster: Cluster) -> bool:
+        """Whether any job's priority is low enough for this to preempt it."""
+        return self.priority - PRIORITY_GAP >= cluster.lowest_priority
 
 
 def ask_of(job: Job, written: Group, catalog: Catalog) -> Ask:

@@ -6,15 +6,12 @@ from muster.model.nodeset import members, node_set
 from muster.model.phrases import listed, quoted
 from muster.model.placement import Outlook, Placement
 from muster.nomad.objects.job import Job
-from muster.nomad.placement.ask import Ask
+from muster.nomad.placement.ask import PRIORITY_GAP, Ask
 from muster.nomad.placement.fleet import Fleet
 from muster.nomad.placement.holding import Holding
 from muster.nomad.placement.need import Cause
 from muster.nomad.placement.placing import feasible, next_needs
 from muster.nomad.placement.volumes import ONE_WRITER_MODES
-
-_PREEMPTION_GAP = 10
-"""Nomad preempts only work whose priority is at least this much lower."""
 
 
 def notes_on(placement: Placement, job: Job, ask: Ask, filled: Fleet, *, submitted: bool) -> Iterator[str]:
@@ -48,8 +45,10 @@ def _crowding(placement: Placement, ask: Ask, filled: Fleet) -> Iterator[str]:
 
 def _preemption(job: Job, ask: Ask, filled: Fleet) -> Iterator[str]:
     def yields(other: Holding) -> bool:
-        return other.job != ask.job and other.priority is not None and other.priority <= ask.priority - _PREEMPTION_GAP
+        return other.job != ask.job and other.priority is not None and other.priority <= ask.priority - PRIORITY_GAP
 
+    if not ask.outranks_some(filled.cluster):
+        return
     suited = filled.passing(need for need in ask.needs if need.cause not in (Cause.PORT, Cause.CAPACITY))
     cleared = filled.fork()
     cleared.change(suited, lambda host: host.without(yields))
