@@ -1,4 +1,7 @@
-"""The rules against one real server. Each test leaves its faults in place, so the quiet cluster comes first."""
+"""The rules against one real server.
+
+Each test leaves its faults in place, so the quiet cluster comes first, and the loss of the leader last.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -128,6 +131,18 @@ def test_a_mass_of_silent_nodes_is_named_and_not_purged(lab):
     assert lab.get(f"/v1/node/{many[1]['ID']}")["Status"] == "down"
 
 
+@pytest.mark.parametrize("least", [None, 0, 3])
+def test_a_group_without_a_count_wants_what_the_server_gives_it(lab, least):
+    text = hcl(group=f"scaling {{\n{'' if least is None else f'min = {least}'}\nmax = 9\n}}")
+    parsed = lab.put("/v1/jobs/parse", {"JobHCL": text, "Canonicalize": True})
+    job = jobs.job(f"least-{least}", jobs.group("app", count=None, Scaling={"Min": least, "Max": 9}))
+    lab.put("/v1/jobs", {"Job": job})
+    stored = lab.get(f"/v1/job/{job['ID']}")
+    lab.stop_job(job, purge=True)
+    ours = [msgspec.convert(without_nulls(it), Job).task_groups[0].wanted for it in (job_of(text), job)]
+    assert ours == [it["TaskGroups"][0]["Count"] for it in (parsed, stored)]
+
+
 def test_a_paused_broker_is_named_with_the_evaluations_that_wait(lab):
     path = "/v1/operator/scheduler/configuration"
     lab.put(path, lab.get(path)["SchedulerConfig"] | {"PauseEvalBroker": True})
@@ -143,15 +158,3 @@ def test_servers_without_a_leader_are_named(lab):
     lab.lose_quorum()
 
     assert told(lab) == {("scheduler-not-running", "cluster"): "critical"}
-
-
-@pytest.mark.parametrize("least", [None, 0, 3])
-def test_a_group_without_a_count_wants_what_the_server_gives_it(lab, least):
-    text = hcl(group=f"scaling {{\n{'' if least is None else f'min = {least}'}\nmax = 9\n}}")
-    parsed = lab.put("/v1/jobs/parse", {"JobHCL": text, "Canonicalize": True})
-    job = jobs.job(f"least-{least}", jobs.group("app", count=None, Scaling={"Min": least, "Max": 9}))
-    lab.put("/v1/jobs", {"Job": job})
-    stored = lab.get(f"/v1/job/{job['ID']}")
-    lab.stop_job(job, purge=True)
-    ours = [msgspec.convert(without_nulls(it), Job).task_groups[0].wanted for it in (job_of(text), job)]
-    assert ours == [it["TaskGroups"][0]["Count"] for it in (parsed, stored)]
