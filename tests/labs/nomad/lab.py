@@ -163,9 +163,7 @@ class Lab:
 
     def submit(self, job):
         """Registers a job, and returns its allocations once the scheduler has had its say."""
-        evaluation = self.put(_job_path(job), {"Job": job})["EvalID"]
-        path = f"/v1/evaluation/{evaluation}?namespace={job['Namespace']}"
-        wait_for(lambda: self.get(path)["Status"] != "pending", f"the evaluation of {job['ID']}", interval=0.01)
+        self._await_evaluation(job, self.put(_job_path(job), {"Job": job})["EvalID"])
         return self.allocations(job)
 
     def run(self, job):
@@ -178,7 +176,16 @@ class Lab:
         return self.get(_job_path(job, "/allocations"))
 
     def stop_job(self, job, *, purge=False):
-        self.request("DELETE", f"{_job_path(job)}&purge={str(purge).lower()}")
+        evaluation = self.request("DELETE", _job_path(job))["EvalID"]
+        if purge:
+            # Nomad 1.11.3 crashes if a job is purged while a plan for it is being applied.
+            if evaluation:
+                self._await_evaluation(job, evaluation)
+            self.request("DELETE", f"{_job_path(job)}&purge=true")
+
+    def _await_evaluation(self, job, evaluation):
+        path = f"/v1/evaluation/{evaluation}?namespace={job['Namespace']}"
+        wait_for(lambda: self.get(path)["Status"] != "pending", f"the evaluation of {job['ID']}", interval=0.01)
 
     def _start(self):
         self._command = unprivileged_nomad(self.folder)
