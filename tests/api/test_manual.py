@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import shutil
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -50,6 +51,11 @@ def test_every_listed_field_exists():
         (api.load, "nothing to read"),
         (lambda: api.why(api.load(_FLEET)), "nothing to explain"),
         (lambda: api.load(_FLEET, now=datetime.fromisoformat("2026-01-01T00:00")), "no zone"),
+        (lambda: api.connect("nomad", timeout=0), "above zero"),
+        (lambda: api.forecast(api.load(_FLEET), each=True, add_nodes=-1, like="a"), "from 1 to"),
+        (lambda: api.forecast(api.load(_FLEET), each=True, add_nodes=1), "go together"),
+        (lambda: api.forecast(api.load(_FLEET), each=True, like="a"), "go together"),
+        (lambda: api.forecast(api.load(_FLEET), each=True, deadline=timedelta(0)), "above zero"),
     ],
 )
 def test_a_call_that_means_nothing_is_refused(call, words):
@@ -60,3 +66,16 @@ def test_a_call_that_means_nothing_is_refused(call, words):
 def test_a_time_in_another_zone_is_told_in_utc():
     noon = datetime(2026, 1, 1, 12, tzinfo=timezone(timedelta(hours=2)))
     assert api.check(api.load(_FLEET, now=noon)).now.isoformat() == "2026-01-01T10:00:00+00:00"
+
+
+@pytest.mark.parametrize("engine", ["nomad", "kubernetes"])
+def test_a_snapshot_is_never_saved_over_or_inside_its_input(monkeypatch, tmp_path, engine):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(min((_ROOT / "src/muster" / engine / "examples").iterdir()), "fleet")
+    api.save(api.load("fleet"), "saved.json")
+    before, of_folder, of_file = Path("saved.json").read_bytes(), api.load("fleet"), api.load("saved.json")
+    monkeypatch.chdir("fleet")
+    for snapshot, path in ((of_folder, "new.json"), (of_file, tmp_path / "saved.json")):
+        with pytest.raises(api.MusterError, match="part of the input"):
+            api.save(snapshot, path, anonymise=True)
+    assert (tmp_path / "saved.json").read_bytes() == before

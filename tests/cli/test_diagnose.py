@@ -76,7 +76,13 @@ def test_a_missing_file_is_named(tmp_path):
 
 @pytest.mark.parametrize("fleet", [SILENT_JOB, ORPHANS])
 def test_an_unknown_target_is_named(fleet):
-    assert 'called "nothing-here"' in refusal("why", "nothing-here", "--from", fleet)
+    message = refusal("why", "nothing-here", "--from", fleet)
+    assert 'called "nothing-here"' in message
+    assert "no such file" in message
+
+
+def test_a_misspelt_namespace_is_pointed_out():
+    assert "Did you mean default?" in muster("check", "-n", "defualt", "--from", SILENT_JOB).stdout
 
 
 def test_two_engines_in_one_input_are_refused():

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -35,3 +37,26 @@ def test_a_report_that_cannot_be_written_is_an_error_and_spares_the_input(tmp_pa
     outcome = muster("check", *dump(tmp_path, fleet()), "--html", tmp_path / file)
     assert (outcome.exit_code, words in outcome.stderr) == (2, True)
     assert json.loads((tmp_path / "dump.json").read_text())["kind"] == "List"
+
+
+def test_the_file_on_standard_input_is_spared(tmp_path):
+    _, path, _ = dump(tmp_path, fleet())
+    with path.open() as given:
+        command = [sys.executable, "-m", "muster.cli", "check", "--from", "-", "--html", path]
+        assert subprocess.run(command, stdin=given, capture_output=True, check=False).returncode == 2
+    assert json.loads(path.read_text())["kind"] == "List"
+
+
+def test_in_a_folder_that_was_read_only_a_page_is_replaced(tmp_path):
+    _, path, _ = dump(tmp_path, fleet())
+    (tmp_path / "report.html").write_text("earlier")
+    assert "Will not write" in muster("check", "--from", tmp_path, "--html", path).stderr
+    muster("check", "--from", tmp_path, "--html", tmp_path / "report.html")
+    assert json.loads(path.read_text())["kind"] == "List"
+    assert "</html>" in (tmp_path / "report.html").read_text()
+
+
+def test_a_dash_is_not_taken_for_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "name a file" in muster("check", *dump(tmp_path, fleet()), "--html", "-").stderr
+    assert not (tmp_path / "-").exists()

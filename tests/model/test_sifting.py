@@ -40,7 +40,7 @@ CHAIN = diagnosis(
     ],
 )
 def test_a_finding_is_kept_or_left_out_whole(filters, is_kept):
-    answer = filtered(CHAIN, Filters(**filters))
+    answer = filtered(CHAIN, Filters(**filters), list)
     assert (answer.findings, answer.filtered_out, answer.exit_code) == (
         (CHAIN.findings, 0, 1) if is_kept else ((), 1, 0)
     )
@@ -48,7 +48,20 @@ def test_a_finding_is_kept_or_left_out_whole(filters, is_kept):
 
 def test_no_filter_hides_what_is_not_known():
     partial = diagnosis(unknown=(Unknown("node/a", "meta", "nomad node status"),))
-    assert filtered(partial, Filters(namespaces={"shop"})).exit_code == 3
+    assert filtered(partial, Filters(namespaces={"shop"}), list).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("namespace", "notes"),
+    [
+        ("shop", ()),
+        ("billing", ()),
+        ("biling", ('No workload was read in namespace "biling". Did you mean billing?',)),
+        ("zoo", ('No workload was read in namespace "zoo".',)),
+    ],
+)
+def test_a_namespace_that_holds_nothing_is_noted(namespace, notes):
+    assert filtered(CHAIN, Filters(namespaces={namespace}), lambda: ["job/billing/api"]).notes == notes
 
 
 @pytest.mark.parametrize(

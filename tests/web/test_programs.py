@@ -104,6 +104,11 @@ def test_a_target_is_never_a_file_on_the_server(server, tmp_path, monkeypatch, r
     for target in ("pod.json", tmp_path / "pod.json", ".", "-"):
         reply = server.get(f"{route}{target}")
         assert (reply.status in (400, 404), b"private" in reply.data) == (True, False)
+        assert b"no such file" not in reply.data
+
+
+def test_no_address_is_redirected(server):
+    assert server.get("/api/v1/check/").status == 404
 
 
 def test_metrics_count_the_findings_and_the_drains(server):

@@ -1,7 +1,8 @@
 """The questions that a snapshot answers."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from muster.api.engines import ENGINES
 from muster.api.reading import names_a_file, workload_file
 from muster.model.diagnosis import Diagnosis
 from muster.model.engine import Snapshot, Target
-from muster.model.errors import InputError
+from muster.model.errors import InputError, UnknownSubjectError
 from muster.model.finding import Severity
 from muster.model.forecast import Prediction
 from muster.model.forecaster import DrainOptions
@@ -22,6 +23,7 @@ from muster.planning.prediction import choose_nodes, predict_each, predict_toget
 from muster.sources.files import read_text
 
 _USUAL = Thresholds()
+_MOST_ADDED = 5000
 
 
 def check(snapshot: Snapshot, *, thresholds: Thresholds = _USUAL) -> Diagnosis:
@@ -61,10 +63,8 @@ def why(
     """Why is each target not running, or stuck? A target is a subject, a unique name, or a file of workloads."""
     if not targets:
         raise InputError("There is nothing to explain: name a subject or a file.")
-    diagnosis = explained(snapshot, [target_of(target, variables) for target in targets], thresholds)
-    if variables:
-        variables.refuse_undeclared()
-    return diagnosis
+    with names_or_files(targets, variables) as asked:
+        return explained(snapshot, asked, thresholds)
 
 
 def explained(snapshot: Snapshot, asked: Sequence[Target], thresholds: Thresholds) -> Diagnosis:
@@ -81,7 +81,18 @@ def explained(snapshot: Snapshot, asked: Sequence[Target], thresholds: Threshold
     return replace(diagnosis, checked={it: tuple(sorted(set(codes_about(it.partition("/")[0])))) for it in healthy})
 
 
-def target_of(target: str | os.PathLike[str], variables: Variables | None) -> Target:
+@contextmanager
+def names_or_files(targets: Sequence[str | os.PathLike[str]], variables: Variables | None) -> Iterator[list[Target]]:
+    """For the block that answers about them. Only then is it known which variables the files declare."""
+    try:
+        yield [_target_of(it, variables) for it in targets]
+    except UnknownSubjectError as error:
+        raise InputError(f"{error} There is no such file either.") from None
+    if variables:
+        variables.refuse_undeclared()
+
+
+def _target_of(target: str | os.PathLike[str], variables: Variables | None) -> Target:
     path = os.fspath(target)
     return path if isinstance(target, str) and not names_a_file(path) else workload_file(path, variables)
 
@@ -98,14 +109,18 @@ def forecast(
     thresholds: Thresholds = _USUAL,
 ) -> Prediction:
     """Will draining these nodes together finish, and at what cost? With `each`, every node is forecast alone."""
+    if not 0 <= add_nodes <= _MOST_ADDED:
+        raise InputError(f"add_nodes is {add_nodes}. Give a number from 1 to {_MOST_ADDED:,}.")
+    if bool(add_nodes) != (like is not None):
+        raise InputError("add_nodes and like go together.")
+    if deadline is not None and deadline <= timedelta(0):
+        raise InputError("Give a deadline above zero, or None.")
     forecaster = snapshot.forecaster(DrainOptions(deadline=deadline, ignore_system=ignore_system), thresholds)
     chosen = choose_nodes(forecaster, nodes, selector)
     if not (chosen or each):
         raise InputError("There is nothing to forecast: name nodes, give a selector, or ask for each node.")
     chosen = chosen or list(forecaster.pools)
-    if add_nodes:
-        if like is None:
-            raise InputError("Name the node that the added ones are like.")
+    if like is not None:
         forecaster = forecaster.with_nodes(add_nodes, forecaster.named(like))
     if each:
         return predict_each(snapshot, forecaster, chosen)

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from muster.api.answers import filters_of, forecast, with_selected
 from muster.api.drains import Drains
 from muster.api.site import Site
+from muster.model.atlas import Atlas
 from muster.model.diagnosis import Diagnosis
 from muster.model.engine import Snapshot, quietly
 from muster.model.errors import UnavailableError
@@ -92,6 +93,10 @@ class Held:
         """Every node, drained alone: the latest there is, as its `now` shows. `UnavailableError` before the first."""
         return self._drains.latest
 
+    @property
+    def atlas(self) -> Atlas:
+        return self.memo("atlas", lambda: self.snapshot.atlas(self.thresholds))
+
     def share(self, turns: Turns) -> None:
         """From now on its questions queue with those about older snapshots. What it knows by now it never forgets."""
         self._turns, self._prepared, self._kept = turns, self._kept, {}
@@ -111,10 +116,10 @@ class Held:
         self, namespaces: Sequence[str], selector: str | None, codes: Sequence[str], severity: Severity
     ) -> Diagnosis:
         filters = filters_of(namespaces, codes, severity)
-        # Only a selector needs the snapshot, and so a turn.
+        # Without a selector or a namespace it needs no snapshot, and so no turn.
         if selector is not None:
             filters = self.memo((filters, selector), lambda: with_selected(filters, self.snapshot, selector))
-        return filtered(self.check, filters)
+        return filtered(self.check, filters, lambda: self.memo("workloads", lambda: self.atlas.workloads))
 
     def why(self, *targets: str) -> Diagnosis:
         return self.memo(("why", targets), lambda: self._site.explained(self.snapshot, targets, quietly, self._audit))

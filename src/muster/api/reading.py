@@ -19,6 +19,7 @@ from muster.model.variables import Variables
 from muster.sources.files import STANDARD_INPUT, name_of, read_contents
 from muster.sources.intake import Intake
 
+_LONGEST_TIMEOUT = 86400
 _WHAT_IS_READ = (
     "muster reads nodes, machines and workloads: in JSON, YAML or HCL, in a bundle, or as printed by "
     "`nomad node status`, `nomad job status`, `kubectl get` and `kubectl describe`."
@@ -51,7 +52,8 @@ def load(
     intake = Intake(readers, variables, _WHAT_IS_READ)
     for path in paths:
         intake.read(os.fspath(path))
-    return intake.reader().snapshot(complete=complete, now=_in_utc(now))
+    inputs = tuple(STANDARD_INPUT if os.fspath(it) == STANDARD_INPUT else os.path.realpath(it) for it in paths)
+    return intake.reader().snapshot(complete=complete, now=_in_utc(now)).read_from(inputs)
 
 
 def names_a_file(target: str) -> bool:
@@ -80,6 +82,8 @@ def connect(
     now: datetime | None = None,
 ) -> Snapshot:
     """Reads a live cluster: that of `engine`, or of the one engine that the environment configures."""
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise InputError(f"timeout is {timeout}. Give seconds above zero, up to {_LONGEST_TIMEOUT:,}.")
     connection = Connection(environ=os.environ, kubeconfig=kubeconfig, context=context, probe=probe, timeout=timeout)
     return read_live(engine, connection, quietly, now)
 

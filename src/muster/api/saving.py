@@ -3,7 +3,7 @@
 import gzip
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from muster.model.errors import InputError
 from muster.model.phrases import listed
 from muster.model.thresholds import Thresholds
 from muster.saving.file import encode, engine_of
-from muster.transport.disk import write_whole
+from muster.transport.disk import is_inside, is_one_of, write_whole
 
 
 class ReaderOfSaved:
@@ -72,6 +72,7 @@ def encoded(snapshot: Snapshot, *, anonymise: bool = False) -> bytes:
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str], *, anonymise: bool = False) -> int:
     """Writes the whole file or nothing, packed if its name ends in `.gz`, and gives its size in bytes."""
+    refuse_to_overwrite(path, snapshot.inputs)
     content = encoded(snapshot, anonymise=anonymise)
     if os.fspath(path).endswith(".gz"):
         content = gzip.compress(content, compresslevel=6, mtime=0)
@@ -82,21 +83,11 @@ def save(snapshot: Snapshot, path: str | os.PathLike[str], *, anonymise: bool = 
     return len(content)
 
 
-def refuse_to_overwrite(path: str, inputs: Iterable[str]) -> None:
-    """`-` among the inputs is standard input, which a shell may have opened on the same file."""
-    target = Path(os.path.realpath(path))
+def refuse_to_overwrite(path: str | os.PathLike[str], inputs: Sequence[str]) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
-        raise InputError(f"{path} is not a plain file. Name a file, or give - for standard output.")
-    for each in inputs:
-        if any(_is_same(it, 0 if each == "-" else each) for it in (target, *target.parents)):
-            raise InputError(f"{path} is part of the input. Save the snapshot somewhere else.")
-
-
-def _is_same(path: Path, other: str | int) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.stat(other))
-    except OSError:
-        return False
+        raise InputError(f"{os.fspath(path)} is not a plain file. Name a file, or give - for standard output.")
+    if is_one_of(Path(path), inputs) or is_inside(Path(path), inputs):
+        raise InputError(f"{os.fspath(path)} is part of the input. Save the snapshot somewhere else.")
 
 
 def _restored(engine: str, document: Document, now: datetime | None) -> Snapshot:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from muster.api.answers import explained, target_of
+from muster.api.answers import explained, names_or_files
 from muster.api.catalogue import known_code
 from muster.api.engines import pick
 from muster.api.second_source import is_providers, spelt_out, subjects_within, with_providers
@@ -116,10 +116,8 @@ class Site:
         self, snapshot: Snapshot, targets: Sequence[str], progress: Progress, variables: Variables | None = None
     ) -> Diagnosis:
         """A target may be a file."""
-        answer = self.explained(snapshot, [target_of(it, variables) for it in targets], progress)
-        if variables:
-            variables.refuse_undeclared()
-        return answer
+        with names_or_files(targets, variables) as asked:
+            return self.explained(snapshot, asked, progress)
 
     def explained(
         self, snapshot: Snapshot, targets: Sequence[Target], progress: Progress, audit: Diagnosis | None = None

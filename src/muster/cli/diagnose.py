@@ -83,12 +83,12 @@ def check(
     site = source.site(state, config)
     with progress_bar() as progress:
         whole = site.check(snapshot, progress)
-    diagnosis = filtered(whole, filters)
+    diagnosis = filtered(whole, filters, lambda: snapshot.atlas(site.thresholds).workloads)
     if html:
         from muster.report.html.reports import check_report
 
         page = check_report(diagnosis, whole, snapshot.atlas(site.thresholds))
-        write_report(html, page, (*source.paths, source.kubeconfig, state, config))
+        write_report(html, page, (*source.inputs, state, config))
     write = partial(write_check, with_risks=bool(codes) or fail_on == "info")
     show(diagnosis_json(diagnosis) if as_json else written(write, diagnosis, verbose=verbose))
     sys.exit(0 if fail_on == "never" else diagnosis.failing_on(Severity(fail_on)))

@@ -80,7 +80,7 @@ def forecast(
             if add_nodes and like:
                 forecaster = forecaster.with_nodes(add_nodes, forecaster.named(like))
             page = drain_report(prediction, forecaster.itinerary(prediction.forecasts[0].nodes), supposing)
-        write_report(html, page, (*source.paths, source.kubeconfig, config))
+        write_report(html, page, (*source.inputs, config))
     write = write_each if each else write_together
     show(prediction_json(prediction) if as_json else written(write, prediction, verbose=verbose))
     sys.exit(prediction.exit_code)

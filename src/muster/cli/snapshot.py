@@ -1,7 +1,6 @@
 """`muster snapshot`."""
 
 import json
-import os
 
 import click
 
@@ -31,8 +30,7 @@ def snapshot(source: Source, file: str, anonymise: bool, as_json: bool) -> None:
             raise click.UsageError("--json cannot go with -, since the snapshot itself is printed.")
         show(saving.encoded(source.read(), anonymise=anonymise))
         return
-    kubeconfigs = (source.kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
-    saving.refuse_to_overwrite(file, filter(None, (*source.paths, *kubeconfigs)))
+    saving.refuse_to_overwrite(file, source.inputs)
     read = source.read()
     size = saving.save(read, file, anonymise=anonymise)
     diagnosis = read.check(Thresholds())

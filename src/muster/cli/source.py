@@ -30,6 +30,12 @@ class Source(NamedTuple):
     now: datetime | None
     variables: "Variables"
 
+    @property
+    def inputs(self) -> list[str]:
+        """What must never be written over."""
+        kubeconfigs = (self.kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
+        return [it for it in (*self.paths, *kubeconfigs) if it]
+
     def connection(self) -> "Connection":
         from muster.model.engine import Connection
 

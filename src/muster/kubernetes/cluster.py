@@ -101,6 +101,10 @@ class Cluster:
         return (*self.machines, *self.cluster_api_machines)
 
     @cached_property
+    def namespaces_with_pods(self) -> frozenset[str]:
+        return frozenset(pod.metadata.namespace for pod in self.pods)
+
+    @cached_property
     def machines_of(self) -> Mapping[str, Sequence[Machine]]:
         """By the name of the node that they refer to. A name can be used again before its old Machine is gone."""
         machines: defaultdict[str, list[Machine]] = defaultdict(list)

@@ -71,6 +71,7 @@ class Snapshot:
     withheld: Withheld = field(default_factory=Withheld, kw_only=True)
     namespace: str = "default"
     """Where a manifest that names none would be applied."""
+    inputs: tuple[str, ...] = field(default=(), compare=False)
     _facts: dict[Thresholds, Facts] = field(default_factory=dict, init=False, compare=False, repr=False)
     _forecasters: dict[Thresholds, Forecaster] = field(default_factory=dict, init=False, compare=False, repr=False)
     _verdicts: dict[Thresholds, _Verdict] = field(default_factory=dict, init=False, compare=False, repr=False)
@@ -106,6 +107,9 @@ class Snapshot:
 
         self.pasted.refuse_alone(self.cluster)
         return control.Rehearsal(self.cluster, thresholds)
+
+    def read_from(self, inputs: tuple[str, ...]) -> "Snapshot":
+        return dataclasses.replace(self, inputs=inputs)
 
     def twin(self) -> "Snapshot":
         return dataclasses.replace(self)
@@ -234,7 +238,7 @@ class Snapshot:
             unread = [kind.plural for kind in _TARGET_KINDS.values() if not self.cluster.is_whole(kind.name)]
             if "/" in target or not unread:
                 raise
-            raise InputError(f"{error} Not all {listed(unread)} were read.") from None
+            raise type(error)(f"{error} Not all {listed(unread)} were read.") from None
 
     def _unread_kind_of(self, target: str) -> Kind | None:
         """The kind of a target that was not found, where the target may be among what was not read."""

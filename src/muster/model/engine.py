@@ -61,6 +61,12 @@ class Snapshot(Protocol):
     @property
     def read(self) -> Counts: ...
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The files and folders that it was read from."""
+
+    def read_from(self, inputs: tuple[str, ...]) -> "Snapshot": ...
+
     def twin(self) -> "Snapshot":
         """The same, for another thread: it shares the objects, and builds models of its own."""
 

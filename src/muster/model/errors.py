@@ -9,6 +9,10 @@ class InputError(MusterError):
     """A file, target or option cannot be used."""
 
 
+class UnknownSubjectError(InputError):
+    """Nothing that was read has this name."""
+
+
 class ClusterError(MusterError):
     """A live cluster cannot be reached, or refuses to answer."""
 

@@ -1,6 +1,7 @@
 """Narrows a diagnosis. A finding is kept or left out whole, so that no effect is told without its cause."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from muster.model.diagnosis import Diagnosis
 from muster.model.finding import Finding, Severity
 from muster.model.ignore import Ignore, Ignored
+from muster.model.phrases import near_spelling, quoted
 
 # The names of these may hold slashes, and yet they have no namespace.
 _WITHOUT_NAMESPACE = ("node", "instance")
@@ -37,10 +39,21 @@ def _namespace(subject: str) -> str | None:
     return parts[0] if parts[1:] and kind not in _WITHOUT_NAMESPACE else None
 
 
-def filtered(diagnosis: Diagnosis, filters: Filters) -> Diagnosis:
+def filtered(diagnosis: Diagnosis, filters: Filters, workloads: Callable[[], Iterable[str]]) -> Diagnosis:
     """What is not known stays: it may hide a finding that would pass."""
     kept = tuple(filter(filters.passes, diagnosis.findings))
-    return replace(diagnosis, findings=kept, filtered_out=len(diagnosis.findings) - len(kept))
+    notes = diagnosis.notes
+    if filters.namespaces:
+        subjects = chain(workloads(), *(it.subjects for it in diagnosis.findings))
+        seen = set(filter(None, map(_namespace, subjects)))
+        notes += tuple(_vacant(it, seen) for it in sorted(filters.namespaces - seen))
+    return replace(diagnosis, findings=kept, filtered_out=len(diagnosis.findings) - len(kept), notes=notes)
+
+
+def _vacant(namespace: str, others: Iterable[str]) -> str:
+    """It is no error, since a namespace may be empty. But a misspelt one would hide every finding."""
+    advice = f" Did you mean {near}?" if (near := near_spelling(namespace, others)) else ""
+    return f"No workload was read in namespace {quoted(namespace)}.{advice}"
 
 
 def without_ignored(diagnosis: Diagnosis, ignores: Sequence[Ignore]) -> Diagnosis:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from muster.model.errors import InputError
+from muster.model.errors import InputError, UnknownSubjectError
 from muster.model.phrases import listed, near_spelling, quoted
 
 
@@ -19,8 +19,8 @@ def resolve(target: str, subjects: Collection[str]) -> str:
     place, _, name = target.rpartition("/")
     neighbours = [it for it, subject in names.items() if subject == f"{place}/{it}"]
     near = name if name in names else near_spelling(name, neighbours or names)
-    advice = f"Did you mean {names[near]}?" if near else "Give a subject such as node/NAME, a unique name, or a file."
-    raise InputError(f"Nothing in this cluster is called {quoted(target)}, and there is no such file. {advice}")
+    advice = f"Did you mean {names[near]}?" if near else "Give a subject such as node/NAME, or a unique name."
+    raise UnknownSubjectError(f"Nothing in this cluster is called {quoted(target)}. {advice}")
 
 
 def _short_forms(subject: str) -> set[str]:

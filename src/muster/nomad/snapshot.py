@@ -48,6 +48,7 @@ class Snapshot:
     withheld: Withheld = field(default_factory=Withheld, kw_only=True)
     namespace: str = "default"
     """Where a job file that names none would be run."""
+    inputs: tuple[str, ...] = field(default=(), compare=False)
     _forecasters: dict[tuple[DrainOptions, Thresholds], Forecaster] = field(
         default_factory=dict, init=False, compare=False
     )
@@ -88,6 +89,9 @@ class Snapshot:
         from muster.nomad.rehearsal import control
 
         return control.Rehearsal(self.cluster)
+
+    def read_from(self, inputs: tuple[str, ...]) -> "Snapshot":
+        return dataclasses.replace(self, inputs=inputs)
 
     def twin(self) -> "Snapshot":
         return dataclasses.replace(self)
@@ -222,7 +226,7 @@ def _subject(cluster: Cluster, target: str) -> str:
         if kind and not cluster.is_whole(kind):
             return target
         unread = " and ".join(each.noun for each in (Kind.NODES, Kind.JOBS) if not cluster.is_whole(each))
-        raise InputError(f"{error} Not all {unread} were read." if unread and not kind else str(error)) from None
+        raise type(error)(f"{error} Not all {unread} were read." if unread and not kind else str(error)) from None
 
 
 def _with_id(cluster: Cluster, target: str) -> list[str]:

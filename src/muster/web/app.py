@@ -16,11 +16,14 @@ from muster.web.guards import Guards, refusal
 
 
 def application(lookout: Lookout, access: Access, tell: Tell) -> Starlette:
-    return Starlette(
+    app = Starlette(
         routes=[*programs.routes(lookout), *pages.routes(lookout)],
         middleware=[Middleware(Guards, access, tell)],
         exception_handlers={MusterError: _refused},
     )
+    # Behind a proxy that provides TLS, such a redirect would lead to plain HTTP.
+    app.router.redirect_slashes = False
+    return app
 
 
 async def _refused(_request: Request, error: Exception) -> Response:

@@ -11,7 +11,6 @@ from muster.model.errors import InputError
 from muster.model.phrases import listed, quoted
 
 _MOST_VALUES = 1000
-_MOST_ADDED = 5000
 _FLAGS = {"": True, "1": True, "true": True, "0": False, "false": False}
 
 
@@ -44,17 +43,15 @@ class Query:
 
 def drain_of(request: Request) -> Drain:
     query = Query(request, "node", "selector", "each", "add_nodes", "like", "deadline", "ignore_system")
-    added, like = query.one("add_nodes"), query.one("like")
-    if (added is None) != (like is None):
-        raise InputError("add_nodes and like go together.")
-    if added is not None and not (added.isdecimal() and len(added) < 10 and 1 <= int(added) <= _MOST_ADDED):
-        raise InputError(f"add_nodes is {quoted(added)}. Give a number from 1 to {_MOST_ADDED:,}.")
+    added = query.one("add_nodes")
+    if added is not None and not (added.isdecimal() and len(added) < 10 and int(added)):
+        raise InputError(f"add_nodes is {quoted(added)}. Give a count of nodes, such as 2.")
     return Drain(
         nodes=query.every("node"),
         selector=query.one("selector"),
         each=query.flag("each"),
         add_nodes=int(added or 0),
-        like=like,
+        like=query.one("like"),
         deadline=_deadline(query.one("deadline")),
         ignore_system=query.flag("ignore_system"),
     )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from starlette.datastructures import QueryParams
 
 from muster.api.held import Drain, Held
-from muster.model.atlas import Atlas, Replica
+from muster.model.atlas import Replica
 from muster.model.diagnosis import Diagnosis
 from muster.model.errors import InputError, UnavailableError
 from muster.model.finding import Finding
@@ -33,7 +33,7 @@ _MOST_NODES_WITH_WAYS_OUT = 100
 
 def prepare(held: Held) -> None:
     """An engine builds each index at the first question that needs it, so a few are asked before any visitor's."""
-    atlas, nodes = _atlas(held), list(_health(held))
+    atlas, nodes = held.atlas, list(_health(held))
     # The pages of a subject that fails say so. It must not keep the snapshot from the others, or from the alerts.
     for subject in _spread(atlas.workloads):
         with suppress(Exception):
@@ -48,7 +48,7 @@ def prepare(held: Held) -> None:
 
 
 def _health(held: Held) -> Mapping[str, Tile]:
-    return held.memo("health", lambda: health_tiles(_atlas(held).nodes, held.check))
+    return held.memo("health", lambda: health_tiles(held.atlas.nodes, held.check))
 
 
 def fleet(sight: Sight, asked: QueryParams) -> View:
@@ -59,9 +59,9 @@ def fleet(sight: Sight, asked: QueryParams) -> View:
         try:
             each = held.each
         except UnavailableError:
-            tiles, is_unfinished = drain_tiles(_atlas(held).nodes, ()), True
+            tiles, is_unfinished = drain_tiles(held.atlas.nodes, ()), True
         else:
-            tiles = held.memo(("drains", each.now), lambda: drain_tiles(_atlas(held).nodes, each.forecasts))
+            tiles = held.memo(("drains", each.now), lambda: drain_tiles(held.atlas.nodes, each.forecasts))
             lag = held.check.now - each.now if held.check.now and each.now else None
     return "fleet", {"diagnosis": held.check, "map": node_map(tiles, query), "lag": lag, "is_unfinished": is_unfinished}
 
@@ -76,10 +76,10 @@ def workloads(sight: Sight, asked: QueryParams) -> View:
     held, text = sight.require(), asked.get("q", "")
     concerning: dict[str, Finding] = {name: it for it in reversed(held.check.findings) for name in it.subjects}
     terms = text.casefold().split()
-    found = [it for it in _atlas(held).workloads if all(term in it.casefold() for term in terms)]
+    found = [it for it in held.atlas.workloads if all(term in it.casefold() for term in terms)]
     found.sort(key=lambda it: -concerning[it].severity.rank if it in concerning else 1)
     shown = paged(found, _page(asked))
-    replicas = held.memo(("replicas", *shown.items), lambda: list(map(_atlas(held).replicas_of, shown.items)))
+    replicas = held.memo(("replicas", *shown.items), lambda: list(map(held.atlas.replicas_of, shown.items)))
     return "workloads", {
         "q": text,
         "shown": shown,
@@ -109,7 +109,7 @@ def node(sight: Sight, asked: QueryParams) -> View:
         raise InputError(f"No node called {quoted(name)} is among those that were read.")
     return "node", {
         "tile": tile,
-        "sheet": held.memo(("sheet", name), lambda: _atlas(held).sheet(name)),
+        "sheet": held.memo(("sheet", name), lambda: held.atlas.sheet(name)),
         "concerning": [it for it in held.check.findings if it.concerns(f"node/{name}")],
         **_drain(held, (name,)),
     }
@@ -161,12 +161,8 @@ def _spread(names: Sequence[str]) -> Sequence[str]:
     return list(dict.fromkeys(names[(len(names) - 1) * it // (_SAMPLES - 1)] for it in range(_SAMPLES) if names))
 
 
-def _atlas(held: Held) -> Atlas:
-    return held.memo("atlas", lambda: held.snapshot.atlas(held.thresholds))
-
-
 def _replicas_of(held: Held, subject: str) -> Sequence[Replica]:
-    return held.memo(("of", subject), lambda: _atlas(held).replicas_of(subject))
+    return held.memo(("of", subject), lambda: held.atlas.replicas_of(subject))
 
 
 def _explained(held: Held, subject: str) -> Diagnosis:

@@ -72,3 +72,7 @@ def test_host_network_takes_every_container_port():
 def test_a_namespace_that_every_cluster_has_is_never_missed(namespace, is_missed):
     notes = placement(pod("web", namespace=namespace), node("a")).notes
     assert (f"Namespace {namespace} does not exist yet." in notes) == is_missed
+
+
+def test_a_namespace_that_holds_a_pod_exists():
+    assert placement(pod("web", namespace="shop"), node("a"), running("x", "a", namespace="shop")).notes == ()

@@ -101,7 +101,8 @@ def _with_namespace_selector(fleet: Fleet, replica: Replica) -> Replica:
     namespace = fleet.catalogue.namespaces.get(replica.namespace)
     if namespace is None:
         if fleet.cluster.is_whole("Namespace"):
-            is_new = replica.namespace not in ("default", "kube-system")
+            is_standard = replica.namespace in ("default", "kube-system")
+            is_new = not is_standard and replica.namespace not in fleet.cluster.namespaces_with_pods
             return replica.noted(f"Namespace {replica.namespace} does not exist yet.") if is_new else replica
         if fleet.labels.having("node.openshift.io/os_id"):
             return replica.refused(not_read(Cause.SELECTOR, "the project's node selector", "Namespace"))
