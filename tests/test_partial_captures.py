@@ -100,9 +100,9 @@ def test_the_whole_fleet_is_healthy(fleet, read):
 @given(data=st.data())
 def test_nothing_is_proven_from_what_was_left_out(fleet, read, data):
     """A kind that is not listed is there as some single objects, or not at all."""
-    unlisted = data.draw(st.sets(st.sampled_from(sorted(fleet)), min_size=1), "unlisted")
+    unlisted = data.draw(st.sets(st.sampled_from(sorted(fleet)), min_size=1), label="unlisted")
     lists = {kind: items for kind, items in fleet.items() if kind not in unlisted}
-    thinned = [kind for kind in sorted(unlisted) if data.draw(st.booleans(), f"some of {kind}")]
+    thinned = [kind for kind in sorted(unlisted) if data.draw(st.booleans(), label=f"some of {kind}")]
     singles = [it for kind in thinned for it in fleet[kind] if data.draw(st.booleans())]
     if lists or singles:
         findings = api.check(read(lists, singles)).findings
