@@ -4,6 +4,8 @@ BIN := .venv/bin
 ARGS ?=
 # The older engines that `make compat` tests.
 OLDER ?= nomad-1.3.14 nomad-1.7.7 nomad-1.9.7 kubernetes-1.29.4 kubernetes-1.31.4
+# `make test` leaves these to `make test-stories`, since they would take CI past its time.
+SLOW_STORIES := handover killed orphans
 # The tests start `muster` hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -17,7 +19,8 @@ demo-live: engines
 
 # Three times as many workers as a small machine has cores: the engines' tests mostly wait.
 test: engines
-	tests/labs/isolate $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder -m "not browser and not libvirt and not systemd and not install" --ignore tests/stories $(ARGS)
+	tests/labs/isolate $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder -m "not browser and not libvirt and not systemd and not install" \
+		$(SLOW_STORIES:%=--ignore=tests/stories/test_%.py) $(ARGS)
 
 # These wait still more, for heartbeats and leases. Each has a cluster of its own.
 test-stories: engines
@@ -90,9 +93,10 @@ engines: .venv/tools
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-.venv/tools: .venv/product
+.venv/tools: pyproject.toml
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	touch $@
+	touch .venv/product $@
 
 .venv/fuzz: .venv/tools
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
