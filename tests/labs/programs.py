@@ -39,3 +39,5 @@ async def _fetch():
 
 if __name__ == "__main__":
     asyncio.run(_fetch())
+    # A thread of rattler's may still call into Python as the interpreter shuts down, which aborts the process.
+    os._exit(0)
