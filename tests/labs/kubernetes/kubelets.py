@@ -161,8 +161,10 @@ class Kubelets:
             return
         meta, phase = pod["metadata"], pod["status"]["phase"]
         if objects.has_finished(pod):
-            if meta.get("deletionGracePeriodSeconds") and self._is_new(pod, "delete"):
-                self._api.delete(pod, gracePeriodSeconds=0, preconditions={"uid": uid})
+            if meta.get("deletionGracePeriodSeconds"):
+                self._once(
+                    pod, "delete", lambda: self._api.delete(pod, gracePeriodSeconds=0, preconditions={"uid": uid})
+                )
         elif "deletionTimestamp" in meta:
             # A server ends cleanly on SIGTERM. A task that is cut short has failed, and its Job counts that.
             self._set_state(pod, "Succeeded" if pod["spec"]["restartPolicy"] == "Always" else "Failed", ready=False)
@@ -171,12 +173,17 @@ class Kubelets:
             if (phase, objects.is_ready(pod)) != ("Running", ready):
                 self._set_state(pod, "Running", ready)
 
-    def _is_new(self, pod, *write):
+    def _once(self, pod, name, write):
         """Events queue up, and each would otherwise repeat the write for the pod's newest version."""
-        key = (pod["metadata"]["resourceVersion"], *write)
-        is_new = key not in self._done
+        key = (pod["metadata"]["resourceVersion"], name)
+        if key in self._done:
+            return
         self._done.add(key)
-        return is_new
+        try:
+            write()
+        except Exception:
+            self._done.discard(key)
+            raise
 
     def _has_warmed_up(self, uid):
         if uid not in self._ready_at:
@@ -190,8 +197,6 @@ class Kubelets:
         self._submit(self._sync_pod, uid)
 
     def _set_state(self, pod, phase, ready):
-        if not self._is_new(pod, phase, ready):
-            return
         now = objects.timestamp(self._clock())
         started = pod["status"].get("startTime", now)
         states = {
@@ -215,4 +220,5 @@ class Kubelets:
         }
         # If the pod has changed since it was seen this write is refused, and the watch brings the newer one.
         seen = {"resourceVersion": pod["metadata"]["resourceVersion"]}
-        self._api.patch(pod, {"metadata": seen, "status": status}, "status", "strategic-merge")
+        changes = {"metadata": seen, "status": status}
+        self._once(pod, (phase, ready), lambda: self._api.patch(pod, changes, "status", "strategic-merge"))

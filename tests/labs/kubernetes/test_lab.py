@@ -55,3 +55,26 @@ def test_users_act_under_their_own_names(lab):
     assert client["spec"]["username"].endswith(":node-bootstrapper")
     assert serving["spec"]["username"] == "system:node:worker-1"
     assert 'User "guest" cannot list' in lab.kubectl("get", "nodes", user="guest", check=False).stderr
+
+
+def test_a_kubelet_repeats_the_writes_that_an_outage_cut_off(tmp_path, monkeypatch):
+    with Lab(tmp_path, controllers=False, scheduler=False) as lab:
+        lab.add_nodes(objects.node("worker"))
+        call, cut_off = lab.api.call, set()
+
+        def failing_once(method, target, *rest):
+            if "/pods/" in target and method != "GET" and (write := repr((method, rest[0].keys()))) not in cut_off:
+                cut_off.add(write)
+                raise ConnectionResetError
+            return call(method, target, *rest)
+
+        lab.kubelets.server_is_away = True
+        monkeypatch.setattr(lab.api, "call", failing_once)
+        containers = [{"name": "web", "image": "web"}]
+        lab.create(
+            {**objects.manifest("Pod", "web", "default"), "spec": {"nodeName": "worker", "containers": containers}}
+        )
+        wait_for(lambda: objects.is_ready(lab.api.get("Pod", "web")), "the pod to start", timeout=20)
+        lab.kubectl("delete", "pod", "web", "--wait=false")
+        wait_for(lambda: not lab.api.get("Pod", "web"), "the pod to go", timeout=20)
+        assert len(cut_off) == 2
