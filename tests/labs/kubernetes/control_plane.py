@@ -17,6 +17,7 @@ from tests.labs.programs import program
 
 _QPS = 2000
 _STEPS_AT_ONCE = 128
+_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,13 @@ class ControlPlane:
             self._serve(*self._serving)
 
     def _serve(self, certificate, key):
+        """Short of CPU, an API server misses its own start-up limits and ends, for a kubelet to start it again."""
+        for _ in range(_STARTS):
+            if self._comes_up(certificate, key):
+                return
+        raise RuntimeError("the API server ended:\n" + (self.folder / "kube-apiserver.log").read_text()[-2000:])
+
+    def _comes_up(self, certificate, key):
         server = self._start(
             "kube-apiserver",
             etcd_servers=self._etcd,
@@ -126,11 +134,10 @@ class ControlPlane:
             service_account_key_file=key,
             service_account_signing_key_file=key,
         )
-        wait_for(lambda: self._ready(server), "the API server", timeout=120)
+        wait_for(lambda: server.poll() is not None or self._is_ready(), "the API server", timeout=120)
+        return server.poll() is None
 
-    def _ready(self, server):
-        if server.poll() is not None:
-            raise RuntimeError("the API server ended:\n" + (self.folder / "kube-apiserver.log").read_text()[-2000:])
+    def _is_ready(self):
         try:
             return self.admin.api.call("GET", "/readyz") and self.admin.api.get("Namespace", "kube-node-lease")
         except (ApiError, urllib3.exceptions.HTTPError):

@@ -1,10 +1,10 @@
-"""The simulated kubelets act as the tests that rest on them assume."""
+"""The lab and its simulated kubelets act as the tests that rest on them assume."""
 
 import pytest
 
 from tests.labs.kubernetes import objects, signing_requests
 from tests.labs.kubernetes.lab import Lab
-from tests.labs.processes import wait_for
+from tests.labs.processes import Processes, wait_for
 
 pytestmark = pytest.mark.kubernetes
 
@@ -78,3 +78,29 @@ def test_a_kubelet_repeats_the_writes_that_an_outage_cut_off(tmp_path, monkeypat
         lab.kubectl("delete", "pod", "web", "--wait=false")
         wait_for(lambda: not lab.api.get("Pod", "web"), "the pod to go", timeout=20)
         assert len(cut_off) == 2
+
+
+def end_api_servers(monkeypatch, count):
+    start, ended = Processes.start, []
+
+    def start_and_end(self, name, *rest):
+        process = start(self, name, *rest)
+        if name == "kube-apiserver" and len(ended) < count:
+            process.kill()
+            ended.append(process)
+        return process
+
+    monkeypatch.setattr(Processes, "start", start_and_end)
+    return ended
+
+
+def test_an_api_server_that_ends_as_it_starts_is_started_again(tmp_path, monkeypatch):
+    ended = end_api_servers(monkeypatch, 2)
+    with Lab(tmp_path, controllers=False, scheduler=False) as lab:
+        assert (len(ended), lab.api.list("Node")) == (2, [])
+
+
+def test_an_api_server_that_keeps_ending_fails_the_lab(tmp_path, monkeypatch):
+    end_api_servers(monkeypatch, 3)
+    with pytest.raises(RuntimeError, match="the API server ended"):
+        Lab(tmp_path)
