@@ -4,12 +4,10 @@ BIN := .venv/bin
 ARGS ?=
 # The older engines that `make compat` tests.
 OLDER ?= nomad-1.3.14 nomad-1.7.7 nomad-1.9.7 kubernetes-1.29.4 kubernetes-1.31.4
-# `make test` leaves these to `make test-stories`, since they would take CI past its time.
-SLOW_STORIES := handover killed orphans
 # The tests start `muster` hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-live test test-stories test-fast test-browser test-libvirt test-systemd test-alerts test-shells test-install dist bench accuracy compat fuzz lint docs engines
+.PHONY: demo demo-live test test-slow test-fast test-browser test-libvirt test-systemd test-alerts test-shells test-install dist bench accuracy compat fuzz lint docs engines
 
 demo: .venv/product
 	$(BIN)/muster demo
@@ -17,14 +15,13 @@ demo: .venv/product
 demo-live: engines
 	tests/labs/isolate $(BIN)/python -m tests.stories.life
 
-# Three times as many workers as a small machine has cores: the engines' tests mostly wait.
+# The engines' tests often wait, but with more workers than this they starve each other on two cores.
 test: engines
-	tests/labs/isolate $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder -m "not browser and not libvirt and not systemd and not install" \
-		$(SLOW_STORIES:%=--ignore=tests/stories/test_%.py) $(ARGS)
+	tests/labs/isolate $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder \
+		-m "not slow and not browser and not libvirt and not systemd and not install" $(ARGS)
 
-# These wait still more, for heartbeats and leases. Each has a cluster of its own.
-test-stories: engines
-	tests/labs/isolate $(BIN)/pytest -n 8 -m "not libvirt" tests/stories $(ARGS)
+test-slow: engines
+	tests/labs/isolate $(BIN)/pytest -n 4 -m "slow and not libvirt" $(ARGS)
 
 test-fast: .venv/tools
 	$(BIN)/pytest -n 2 -m "not nomad and not kubernetes and not browser and not libvirt and not systemd and not install" $(ARGS)

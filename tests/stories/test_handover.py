@@ -11,6 +11,8 @@ from tests.labs.processes import wait_for
 from tests.stories import clusters, platforms
 from tests.stories.operators import PATIENCE_SECONDS, Operator, sampling
 
+pytestmark = pytest.mark.slow
+
 ENGINES = [pytest.param(clusters.nomad, id="nomad", marks=pytest.mark.nomad)]
 if os.environ.get("HANDOVER") == "all":
     ENGINES.append(pytest.param(clusters.kubernetes, marks=pytest.mark.kubernetes))

@@ -17,7 +17,7 @@ from tests.labs.nomad.tripwire import Tripwire
 from tests.stories import clusters, platforms
 from tests.stories.operators import PATIENCE_SECONDS, Operator, sampling
 
-pytestmark = pytest.mark.nomad
+pytestmark = [pytest.mark.nomad, pytest.mark.slow]
 
 _LISTINGS_OF_LAG = 3
 

@@ -3,6 +3,8 @@ import pytest
 from tests.stories import clusters
 from tests.stories.life import tell
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.nomad
 def test_a_set_on_nomad_grows_rolls_heals_and_shrinks_under_a_service():

@@ -10,7 +10,7 @@ from tests.labs.kubernetes.machine_controller import MachineController
 from tests.stories import clusters, platforms
 from tests.stories.operators import Operator, sampling
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
 
 PLATFORMS = {
     "process": platforms.processes,

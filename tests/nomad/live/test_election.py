@@ -5,7 +5,7 @@ import pytest
 from tests.labs.nomad.lab import Lab
 from tests.nomad.live.operators import Operator, deploy, homes, is_eligible, running, service
 
-pytestmark = pytest.mark.nomad
+pytestmark = [pytest.mark.nomad, pytest.mark.slow]
 
 
 def test_a_drain_outlasts_an_election_and_stops_each_replica_once():

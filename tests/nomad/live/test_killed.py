@@ -24,7 +24,7 @@ from tests.nomad.live.operators import (
     system_job,
 )
 
-pytestmark = pytest.mark.nomad
+pytestmark = [pytest.mark.nomad, pytest.mark.slow]
 
 
 @pytest.fixture

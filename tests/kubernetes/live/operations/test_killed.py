@@ -13,7 +13,7 @@ from tests.kubernetes.live.operations.fleets import EMPTY, FULL, serving, stage
 from tests.labs.kubernetes.machine_controller import MachineController
 from tests.labs.kubernetes.operators import Operator
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
 
 ENDS = {
     "drain": {"nodes": {FULL: True, EMPTY: False}, "machines": 2, "wanted": 2, "destroyed": {}},

@@ -10,7 +10,7 @@ from tests.labs.kubernetes import objects
 from tests.labs.kubernetes.lab import Lab
 from tests.labs.processes import wait_for
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
 
 
 def test_a_drain_outlasts_a_restart_of_the_api_server_and_keeps_to_its_budget(tmp_path):
