@@ -77,6 +77,7 @@ class Ec2Lab:
     def reset(self):
         BackendDict.reset()
         self.calls = []
+        self._launches = {}
         # moto has no instance refreshes.
         self._faults = {"DescribeInstanceRefreshes": lambda asked, _: result(asked["Action"], "<InstanceRefreshes/>")}
         self.subnets = sorted(it["SubnetId"] for it in self.ec2.describe_subnets()["Subnets"])[:3]
@@ -89,7 +90,12 @@ class Ec2Lab:
         def forward():
             with self._one_at_a_time:
                 again = {**request.environ, "wsgi.input": io.BytesIO(body)}
-                return Response.from_app(self._moto, again, buffered=True)
+                # EC2 answers a repeated client token as it did the first time. moto would launch again.
+                token = asked["ClientToken"] if asked["Action"] == "RunInstances" else None
+                reply = self._launches.get(token) or Response.from_app(self._moto, again, buffered=True)
+                if token and reply.status_code == 200:
+                    self._launches[token] = reply
+                return reply
 
         fault = self._faults.get(asked["Action"]) or self._faults.get("*")
         return fault(asked, forward) if fault else forward()

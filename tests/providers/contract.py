@@ -2,16 +2,25 @@
 
 A harness is an empty platform of one test's own:
 
-    provider()                      a new Provider, as after a restart of muster
-    supply(name, cluster, edition)  a new Supply. Editions 1 and 2 are different templates
-    mark(instance)                  marks it for deletion, as an operator would
-    unreachable()                   a context in which the platform gives no answer
-    losing_replies()                a context in which a launch takes effect, though it may raise ProviderError
-    protect(instance)               only for `Protection`
+    provider()                          a new Provider
+    node_group(name, cluster, edition)  a new NodeGroup. Editions 1 and 2 are different templates
+    mark(instance)                      marks it for deletion, as an operator would
+    unreachable()                       a context in which the platform gives no answer
+
+`Protection` needs protect(instance). `Faults` and `Lag`, which suit a cloud's own groups too, need:
+
+    calls             the functions through which the provider reaches the platform, as (owner, name)
+    lose_reply(call)  makes one of those calls, and loses its reply
+    throttle(call)    refuses one as too many
+    restart()         forgets whatever the provider keeps in memory
+    machine_count()   how many machines the platform holds anything for, without asking the provider
+    lagging()         for `Lag`, a context in which the platform does not find the machines made within it
 """
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import count
 
 import pytest
 
@@ -22,6 +31,7 @@ from tests.labs.processes import wait_for
 CLUSTER = "cluster-a"
 FIRST, SECOND = LaunchRequest("token-1", "web-1"), LaunchRequest("token-2", "web-2")
 FOREIGN = ("", "web-1", "gce://project/zone/web-1", "process://elsewhere/srv/0123456789abcdef")
+EACH_FAULT = pytest.mark.parametrize("fault", ["kill", "lost reply", "throttling"])
 
 
 def web(harness, edition=1):
@@ -81,14 +91,6 @@ class Contract:
         for orders in ([FIRST], [FIRST], [SECOND, FIRST], []):
             web(harness).launch(orders, None)
         assert sorted(member.token for member in living(web(harness))) == [FIRST.token, SECOND.token]
-
-    def test_a_launch_whose_reply_was_lost_makes_no_second_machine(self, harness):
-        node_group = web(harness)
-        with harness.losing_replies(), suppress(ProviderError):
-            node_group.launch([FIRST], None)
-        [made] = wait_for(lambda: living(web(harness)), "the machine")
-        assert launched(web(harness)) == made.id
-        assert len(living(web(harness))) == 1
 
     def test_a_launch_repeated_after_the_template_changed_makes_no_second_machine(self, harness):
         instance = launched(web(harness))
@@ -151,3 +153,102 @@ class Protection:
         with pytest.raises(StepFailedError):
             harness.provider().destroy(instance)
         assert power(harness, instance) is PowerState.RUNNING
+
+
+class Killed(BaseException):
+    """No handler of the provider's catches it, so nothing more reaches the platform."""
+
+
+def kill(call):
+    call()
+    raise Killed
+
+
+def interrupted(harness, fault, number, action):
+    """Runs the action with a fault in one of its calls. False if it made fewer calls than that number."""
+    inject = {"kill": kill, "lost reply": harness.lose_reply, "throttling": harness.throttle}[fault]
+    calls = count(1)
+
+    def counted(function):
+        def call(*arguments, **keywords):
+            bound = partial(function, *arguments, **keywords)
+            return inject(bound) if next(calls) == number else bound()
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in harness.calls:
+            patch.setattr(owner, name, counted(getattr(owner, name)))
+        # Any other error would tell the operation that the platform had refused, and that nothing was done.
+        try:
+            with suppress(ProviderError):
+                action()
+        except Killed:
+            harness.restart()
+    return next(calls) > number
+
+
+def one_more(harness, number):
+    """A launch that can be repeated, in a set that is empty now."""
+    order = LaunchRequest(f"token-{number}", f"web-{number}")
+    desired = web(harness).group_state().desired
+    return lambda: web(harness).launch([order], desired)
+
+
+def only_machine(harness):
+    [member] = wait_for(lambda: living(web(harness)), "a launch")
+    reaches(harness, member.id, PowerState.RUNNING)
+    assert harness.machine_count() == 1
+    assert web(harness).group_state().desired in (None, 1)
+    return member.id
+
+
+def destroy_last(harness, instance):
+    harness.provider().destroy(instance)
+    reaches(harness, instance, PowerState.TERMINATED)
+    assert (living(web(harness)), harness.machine_count()) == ([], 0)
+    assert web(harness).group_state().desired in (None, 0)
+
+
+class Faults:
+    """Each call of a write is hit in turn, and the write is then repeated, as an operation repeats it."""
+
+    @EACH_FAULT
+    def test_an_interrupted_launch_makes_exactly_one_machine(self, harness, fault):
+        for number in count(1):
+            launch = one_more(harness, number)
+            was_hit = interrupted(harness, fault, number, launch)
+            launch()
+            destroy_last(harness, only_machine(harness))
+            if not was_hit:
+                break
+        assert number > 1
+
+    @EACH_FAULT
+    def test_an_interrupted_destroy_leaves_nothing_behind(self, harness, fault):
+        for number in count(1):
+            one_more(harness, number)()
+            instance = only_machine(harness)
+            was_hit = interrupted(harness, fault, number, partial(harness.provider().destroy, instance))
+            # What is no longer listed is never destroyed again.
+            listed = {member.id: member.power for member in web(harness).group_state().members}
+            assert (
+                listed.get(instance, PowerState.TERMINATED) is not PowerState.TERMINATED or not harness.machine_count()
+            )
+            destroy_last(harness, instance)
+            if not was_hit:
+                break
+        assert number > 1
+
+
+class Lag:
+    @pytest.mark.parametrize("restarts", [False, True])
+    def test_a_machine_that_is_not_found_just_after_its_launch_is_not_launched_again(self, harness, restarts):
+        launch = one_more(harness, 1)
+        with harness.lagging():
+            launch()
+            assert not [member for member in living(web(harness)) if member.power is PowerState.RUNNING]
+            if restarts:
+                harness.restart()
+            launch()
+        destroy_last(harness, only_machine(harness))

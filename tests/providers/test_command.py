@@ -7,12 +7,14 @@ from datetime import timedelta
 import pytest
 
 from muster.model.errors import ProviderError, StepFailedError
+from muster.providers.command import provider as command
 from muster.providers.command.provider import CommandProvider
 from muster.providers.command.settings import CommandSettings, CommandTemplate
 from muster.providers.registry import node_groups_of
+from muster.transport.child_processes import ProgramError
 from tests.config.loading import load_config
 from tests.paths import ROOT
-from tests.providers.contract import FIRST, Contract, Protection, launched
+from tests.providers.contract import FIRST, Contract, Faults, Lag, Protection, launched
 
 PAGE = (ROOT / "docs/command-provider.md").read_text()
 TAGS = {"cluster": "c", "set": "web", "token": "t", "edition": "e"}
@@ -37,6 +39,8 @@ def replying(folder, reply, status=0):
 
 class Rig:
     """The example of the manual."""
+
+    calls = ((command, "run_program"),)
 
     def __init__(self, folder):
         self._folder = folder
@@ -63,9 +67,25 @@ class Rig:
         yield
         moved.rename(self._machines)
 
+    def lose_reply(self, call):
+        with self._edited("print(", "str("):
+            call()
+
+    def throttle(self, call):
+        raise ProgramError("exited with status 75")
+
+    def restart(self):
+        """The provider keeps nothing."""
+
+    def machine_count(self):
+        return sum(json.loads(path.read_text())["power"] != "terminated" for path in self._machines.iterdir())
+
+    def lagging(self):
+        return self._edited("for found in machines.values()", "for found in ()")
+
     @contextmanager
-    def losing_replies(self):
-        self._program.write_text(example("python").replace("print(", "str("))
+    def _edited(self, old, new):
+        self._program.write_text(example("python").replace(old, new))
         yield
         self._program.write_text(example("python"))
 
@@ -79,7 +99,7 @@ def harness(tmp_path):
     return Rig(tmp_path)
 
 
-class TestContract(Contract, Protection):
+class TestContract(Contract, Protection, Faults, Lag):
     pass
 
 

@@ -1,8 +1,9 @@
+import errno
 import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from tests.config.loading import load_config
 from tests.labs.nomad.lab import QUICK_HEARTBEATS, Lab
 from tests.labs.nomad.machines import Machines
 from tests.labs.processes import wait_for
-from tests.providers.contract import FIRST, Contract, Protection, launched
+from tests.providers.contract import FIRST, Contract, Faults, Protection, launched
 
 # The agent exits at once, and leaves a task with no parent, session or variable of its own.
 AGENT = ProcessTemplate(
@@ -27,7 +28,12 @@ AGENT = ProcessTemplate(
 
 
 class Rig:
-    losing_replies = nullcontext
+    calls = (
+        (local_machine, "write_atomically"),
+        (local_machine.subprocess, "Popen"),
+        (local_machine, "kill"),
+        (local_machine.shutil, "rmtree"),
+    )
 
     def __init__(self, folder):
         self.folder = folder
@@ -43,6 +49,23 @@ class Rig:
 
     def protect(self, instance):
         (self.folder / instance.rpartition("/")[2] / "protected").touch()
+
+    def lose_reply(self, call):
+        call()
+        raise OSError(errno.EIO, "Input/output error")
+
+    def throttle(self, call):
+        raise OSError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    def restart(self):
+        """The provider keeps nothing."""
+
+    def machine_count(self):
+        scope = self.provider().scope
+        return sum(
+            (directory / "disk").exists() or bool(local_machine.processes_of(f"{scope}/{directory.name}", None))
+            for directory in self.folder.iterdir()
+        )
 
     @contextmanager
     def unreachable(self):
@@ -62,7 +85,7 @@ def harness(tmp_path):
         harness.provider().stop(f"{harness.provider().scope}/{directory.name}")
 
 
-class TestContract(Contract, Protection):
+class TestContract(Contract, Protection, Faults):
     pass
 
 

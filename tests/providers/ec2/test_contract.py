@@ -1,12 +1,18 @@
-import pytest
+from contextlib import contextmanager
 
+import pytest
+from botocore.httpsession import URLLib3Session
+
+from muster.providers.ec2.account import account_of
 from muster.providers.ec2.provider import Ec2Provider
 from muster.providers.ec2.settings import Ec2Template
-from tests.labs.ec2 import error, lost_reply
-from tests.providers.contract import Contract, Protection
+from tests.labs.ec2 import edited, error, lost_reply
+from tests.providers.contract import Contract, Faults, Lag, Protection
 
 
 class Rig:
+    calls = ((URLLib3Session, "send"),)
+
     def __init__(self, lab):
         self._lab = lab
         lab.new_version()
@@ -28,14 +34,48 @@ class Rig:
     def unreachable(self):
         return self._lab.fault("*", error("Unavailable", 503))
 
-    def losing_replies(self):
-        return self._lab.fault("RunInstances", lost_reply)
+    def lose_reply(self, call):
+        with self._lab.fault("*", lost_reply):
+            return call()
+
+    def throttle(self, call):
+        with self._lab.fault("*", error("RequestLimitExceeded", 503)):
+            return call()
+
+    def restart(self):
+        account_of.cache_clear()
+
+    def machine_count(self):
+        reservations = self._lab.ec2.describe_instances()["Reservations"]
+        return sum(machine["State"]["Name"] != "terminated" for found in reservations for machine in found["Instances"])
+
+    def lagging(self):
+        nothing = "<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>"
+        return self._lab.fault("DescribeInstances", edited(lambda _: nothing))
 
 
-@pytest.fixture
-def harness(lab):
-    return Rig(lab)
+class GroupRig(Rig):
+    def __init__(self, lab):
+        self._lab = lab
+        lab.group(size=0)
+
+    def node_group(self, name, cluster, edition):
+        return self.provider().node_group(name, Ec2Template(group="web"), cluster)
+
+    @contextmanager
+    def lagging(self):
+        pending = edited(lambda body: body.replace("InService", "Pending"))
+        with super().lagging(), self._lab.fault("DescribeAutoScalingGroups", pending):
+            yield
 
 
-class TestLaunchTemplate(Contract, Protection):
-    pass
+class TestLaunchTemplate(Contract, Protection, Faults, Lag):
+    @pytest.fixture
+    def harness(self, lab):
+        return Rig(lab)
+
+
+class TestAutoScalingGroup(Faults, Lag):
+    @pytest.fixture
+    def harness(self, lab):
+        return GroupRig(lab)

@@ -21,6 +21,8 @@ WRITES = {
 
 
 class LibvirtHarness:
+    calls = tuple((kind, name) for kind, names in WRITES.items() for name in names)
+
     def __init__(self, monkeypatch):
         # Each connection to a file is a new host, so all of a test's share one.
         self.host = libvirt.open(URI)
@@ -64,8 +66,21 @@ class LibvirtHarness:
         yield
         self._is_down = False
 
-    def losing_replies(self):
-        return self.breaking_after(1)
+    def lose_reply(self, call):
+        call()
+        self._cut()
+        raise libvirt.libvirtError("connection lost")
+
+    def throttle(self, call):
+        """A daemon that has too many clients closes the connection."""
+        self.lose_reply(lambda: None)
+
+    def restart(self):
+        self._cut()
+
+    def machine_count(self):
+        volumes = re.findall(r"muster-([0-9a-f-]+)\.(?:qcow2|seed)", " ".join(self.pool.listVolumes()))
+        return len({*volumes, *(domain.UUIDString() for domain in self.host.listAllDomains())})
 
     @contextmanager
     def breaking_after(self, count):

@@ -9,7 +9,7 @@ from muster.model.errors import ProviderError, StepFailedError
 from muster.model.provider import LaunchRequest, PowerState
 from muster.providers.libvirt.provider import LibvirtProvider
 from muster.providers.libvirt.settings import LibvirtSettings
-from tests.providers.contract import FIRST, SECOND, Contract, Protection, launched, power
+from tests.providers.contract import FIRST, SECOND, Contract, Faults, Protection, launched, power
 
 pytestmark = pytest.mark.libvirt
 
@@ -17,7 +17,7 @@ LAUNCH_WRITES, DESTROY_WRITES = range(1, 9), range(1, 7)
 BOTH = ["qcow2", "seed"]
 
 
-class TestContract(Contract, Protection):
+class TestContract(Contract, Protection, Faults):
     pass
 
 
