@@ -100,6 +100,14 @@ def test_every_forecast_is_of_the_cluster_with_the_files(given, cluster, questio
     assert "deployment/default/web" in run("forecast", *question, *given(CHART), "--json").stdout
 
 
+@pytest.mark.parametrize("question", [["w1"], ["--each"], ["--fail", "w1"], ["--rolling"], ["--spare"]])
+def test_no_forecast_passes_files_that_leave_a_workload_short(given, question):
+    options = given(CHART.replace("cpu: 3", "cpu: 300"))
+    answer = run("forecast", *question, *options)
+    assert (answer.exit_code, "The files leave deployment/default/web short" in answer.stdout) == (1, True)
+    assert json.loads(run("forecast", *question, *options, "--json").stdout)["left_short"] == ["deployment/default/web"]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -118,7 +118,9 @@ class SupposedCluster:
         """Completes the answer to `forecast`. What is not known of the files is not known of any forecast."""
         if not (applied := self.applied):
             return prediction
-        short = self.source.added_within(f"The files leave {listed(applied.short)} short. `muster check` says why.")
+        short = self.source.added_within(
+            f"The files leave {listed(applied.short)} short, which is a fault by itself. `muster check` says why."
+        )
         unknown = self._unknown(applied.unknown)
         assumes = [
             Assumption("cluster", note) for note in (self.caption, *[short][: len(applied.short)], *applied.notes)
@@ -134,6 +136,7 @@ class SupposedCluster:
             unknown=self._unknown((*unknown, *prediction.unknown)),
             order=prediction.order and replace(prediction.order, command=None),
             spare=prediction.spare and replace(prediction.spare, command=None),
+            left_short=applied.short,
         )
 
 

@@ -316,10 +316,12 @@ class Prediction(Struct, frozen=True, kw_only=True):
     order: WavePlan | None = None
     spare: SpareNodes | None = None
     """If spare nodes were asked for. The one forecast is then of their drain."""
+    left_short: tuple[str, ...] = ()
+    """The workloads that the files of `--with` leave short before any node goes. No verdict covers those."""
 
     @property
     def exit_code(self) -> ExitCode:
         verdicts = {forecast.verdict for forecast in self.forecasts}
-        if verdicts & {Verdict.COSTLY, Verdict.HANGS}:
+        if self.left_short or verdicts & {Verdict.COSTLY, Verdict.HANGS}:
             return ExitCode.FAULT
         return ExitCode.COULD_NOT_TELL if Verdict.UNKNOWN in verdicts or self.unknown else ExitCode.FINE
