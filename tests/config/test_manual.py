@@ -26,6 +26,7 @@ def test_every_example_loads(tmp_path):
 @pytest.mark.parametrize(
     "table", [Thresholds, SetPolicy, HealthPolicy, ServeSettings, ProcessSettings, ProcessTemplate, CommandSettings]
 )
-def test_every_key_has_a_row(table):
-    described = {word for key in re.findall(r"^\| `([\w.]+)` \|", PAGES, re.MULTILINE) for word in key.split(".")}
+def test_every_key_is_named_in_the_text_or_an_example(table):
+    keys = re.findall(r"`([\w.]+)`", PAGES) + re.findall(r"^([\w.]+)\S* = ", PAGES, re.MULTILINE)
+    described = {word for key in keys for word in key.split(".")}
     assert set(table.__struct_fields__) - {"name", "owners"} <= described

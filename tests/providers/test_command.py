@@ -17,13 +17,10 @@ from tests.paths import ROOT
 from tests.providers.contract import FIRST, Contract, Faults, Lag, Protection, launched
 
 PAGE = (ROOT / "docs/command-provider.md").read_text()
+PROGRAM = (ROOT / "deploy/command/acme.py").read_text()
 TAGS = {"cluster": "c", "set": "web", "token": "t", "edition": "e"}
 MACHINE = {"id": "acme://1", "name": "web-1", "power": "running", "tags": TAGS}
 TEMPLATE = CommandTemplate({"user_data": 'token = "SECRET"\nrole = web', "keys": ("SECRET-KEY",)})
-
-
-def example(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
 def provider_for(folder, *argv, **settings):
@@ -45,7 +42,7 @@ class Rig:
     def __init__(self, folder):
         self._folder = folder
         self._program = folder / "acme.py"
-        self._program.write_text(example("python"))
+        self._program.write_text(PROGRAM)
         self._machines = folder / "production"
         self._machines.mkdir()
 
@@ -85,9 +82,9 @@ class Rig:
 
     @contextmanager
     def _edited(self, old, new):
-        self._program.write_text(example("python").replace(old, new))
+        self._program.write_text(PROGRAM.replace(old, new))
         yield
-        self._program.write_text(example("python"))
+        self._program.write_text(PROGRAM)
 
     def _change(self, instance, **values):
         path = self._machines / f"{instance.removeprefix('acme://')}.json"
@@ -104,7 +101,7 @@ class TestContract(Contract, Protection, Faults, Lag):
 
 
 def test_the_manuals_configuration_runs_its_example_from_any_folder(harness, tmp_path):
-    (tmp_path / "muster.toml").write_text(example("toml"))
+    (tmp_path / "muster.toml").write_text(re.search("```toml\n(.*?)```", PAGE, re.DOTALL)[1])
     instance = launched(node_groups_of(load_config(tmp_path / "muster.toml"), "c")["web"])
     assert harness.provider().find(instance)
 

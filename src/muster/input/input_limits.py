@@ -1,4 +1,8 @@
-"""How much one input may hold. docs/files.md gives the reasons."""
+"""How much one input may hold, so that a damaged or hostile file ends in an error, and not in a full memory.
+
+Past a limit, the command ends at once with exit code 2. Of a log or other text, only the last `TEXT_BYTES` are read.
+The HCL reader has limits of its own on size, nesting and steps of evaluation.
+"""
 
 from muster.model.errors import InputError
 
