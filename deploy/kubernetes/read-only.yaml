@@ -65,6 +65,8 @@ rules:
   - apiGroups: ["cluster.x-k8s.io"]
     verbs: [list, watch]
     resources:
+      - clusters
+      - machinedrainrules
       - machinehealthchecks
       - machines
   - apiGroups: ["config.openshift.io"]

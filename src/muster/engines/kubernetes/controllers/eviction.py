@@ -1,13 +1,13 @@
 """Which pods a drain or a `NoExecute` taint evicts, whether each may be evicted now, and whether it will terminate."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.disruption_budgets import BudgetState
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Taint
 from muster.engines.kubernetes.objects.pod import Pod, PodSpec
-from muster.engines.kubernetes.objects.workload import Workload, is_built_in
+from muster.engines.kubernetes.objects.workload import is_built_in
 from muster.model.finding import FaultSummary
 from muster.text.wording import counted, listed
 
@@ -25,8 +25,8 @@ def is_mirror(pod: Pod) -> bool:
     return _MIRROR in pod.metadata.annotations or (owner is not None and owner.kind == "Node" and not owner.group)
 
 
-def is_skipped_by_drain(pod: Pod, cluster: Cluster, workloads: Mapping[str, Workload]) -> bool:
-    """A drain leaves mirror pods, and the unfinished pods of a DaemonSet that still exists.
+def is_skipped_by_drain(pod: Pod, cluster: Cluster, workloads: Container[str]) -> bool:
+    """kubectl leaves mirror pods, and the unfinished pods of a DaemonSet that still exists.
 
     Another group's DaemonSet, such as OpenKruise's, puts an evicted pod straight back, which comes to the same.
     """

@@ -29,6 +29,10 @@ class NodeUpdate:
         return wanted.startswith("drain-") and wanted != self.annotation("lastAppliedDrain")
 
     @property
+    def has_drained(self) -> bool:
+        return self.annotation("desiredDrain").startswith("drain-") and not self.is_draining
+
+    @property
     def is_under_way(self) -> bool:
         is_behind = self.annotation("desiredConfig") not in ("", self.annotation("currentConfig"))
         return is_behind or self.is_draining or self.annotation("state") == "Working"

@@ -10,13 +10,16 @@ from muster.engines.kubernetes.objects.machine import PAUSED, DeletionStage, Hoo
 from muster.engines.kubernetes.objects.metadata import (
     ApiStruct,
     Condition,
+    Meta,
     NamespacedSubject,
     ObjectReference,
     Time,
     find_condition,
 )
 from muster.engines.kubernetes.objects.text_types import Keyword, Message, Name
-from muster.text.durations import parse_duration
+from muster.text.durations import parse_duration, parse_go_duration
+
+DRAIN_LABEL = "cluster.x-k8s.io/drain"
 
 _STAGE_OF_REASON = {
     "WaitingForPreDrainHook": DeletionStage.PRE_DRAIN,
@@ -34,8 +37,13 @@ _STAGE_OF_CONDITION = {
 """Latest first: a step that timed out leaves its condition False."""
 
 
+class ClusterApiCluster(ApiStruct, frozen=True):
+    metadata: Meta
+
+
 class DeletionSpec(ApiStruct, frozen=True):
     node_volume_detach_timeout_seconds: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    node_drain_timeout_seconds: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
 
 
 class ClusterApiMachineSpec(ApiStruct, frozen=True):
@@ -44,6 +52,7 @@ class ClusterApiMachineSpec(ApiStruct, frozen=True):
     infrastructure_ref: ObjectReference = ObjectReference()
     node_volume_detach_timeout: Keyword = ""
     deletion: DeletionSpec = DeletionSpec()
+    node_drain_timeout: Keyword = ""
 
 
 class DeletionStatus(ApiStruct, frozen=True):
@@ -119,6 +128,12 @@ class ClusterApiMachine(NamespacedSubject, frozen=True):
         """Zero where it waits for ever."""
         seconds = self.spec.deletion.node_volume_detach_timeout_seconds
         return parse_duration(self.spec.node_volume_detach_timeout) or timedelta(seconds=seconds)
+
+    @property
+    def drain_timeout(self) -> timedelta:
+        """Zero where it drains for ever."""
+        seconds = self.spec.deletion.node_drain_timeout_seconds
+        return parse_go_duration(self.spec.node_drain_timeout) or timedelta(seconds=seconds)
 
     @property
     def stage(self) -> DeletionStage | None:

@@ -17,9 +17,10 @@ from msgspec.structs import replace
 
 from muster.engines.kubernetes.objects import admission_policy, devices, openshift_upgrade, storage, webhook
 from muster.engines.kubernetes.objects.cel_policy import Binding, Policy
-from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
+from muster.engines.kubernetes.objects.cluster_api import ClusterApiCluster, ClusterApiMachine
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.custom_resources import DRAIN_POLICY, LonghornReplica, LonghornSetting
+from muster.engines.kubernetes.objects.drain_rules import MachineDrainRule
 from muster.engines.kubernetes.objects.event import FAILED_CREATE, Event
 from muster.engines.kubernetes.objects.machine import HealthCheck, Machine, MachineSet
 from muster.engines.kubernetes.objects.metadata import Meta
@@ -254,6 +255,10 @@ class ObjectsByKind:
     cluster_api_health_checks: tuple[HealthCheck, ...] = _holds(
         Kind("ClusterApiHealthCheck", CLUSTER_API, version="v1beta2", namesake_of="MachineHealthCheck")
     )
+    cluster_api_clusters: tuple[ClusterApiCluster, ...] = _holds(
+        Kind("ClusterApiCluster", CLUSTER_API, version="v1beta2", namesake_of="Cluster")
+    )
+    drain_rules: tuple[MachineDrainRule, ...] = _holds(Kind("MachineDrainRule", CLUSTER_API, version="v1beta2"))
     csrs: tuple[CSR, ...] = _holds(Kind("CertificateSigningRequest", "certificates.k8s.io", namespaced=False))
     events: tuple[Event, ...] = _holds(Kind("Event", "", only_where=f"reason={FAILED_CREATE}"))
     versions: tuple[openshift_upgrade.ClusterVersion, ...] = _holds(Kind("ClusterVersion", _CONFIG, namespaced=False))

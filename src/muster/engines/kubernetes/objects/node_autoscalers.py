@@ -20,6 +20,7 @@ class NodeClaimSpec(ApiStruct, frozen=True):
     requirements: tuple[Requirement, ...] = ()
     taints: tuple[Taint, ...] = ()
     node_class_ref: NodeClassReference = NodeClassReference()
+    termination_grace_period: Keyword = ""
 
 
 class NodeClaimTemplate(ApiStruct, frozen=True):

@@ -8,7 +8,7 @@ crash loop for an hour, it is.
 """
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -16,6 +16,7 @@ from functools import cached_property
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.budget_releases import BudgetReleases, Release
 from muster.engines.kubernetes.controllers.disruption_budgets import BudgetIndex, BudgetState
+from muster.engines.kubernetes.controllers.drainers import NodeDrain
 from muster.engines.kubernetes.controllers.eviction import eviction_refusal, is_skipped_by_drain, is_subject_to_budgets
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.operators import CustomOwners, ReleaseRule, operator_of
@@ -65,11 +66,15 @@ class BudgetRefusal:
 
 
 def persistent_refusals(
-    cluster: Cluster, owners: Owners, thresholds: Thresholds, unplaceable: Container[str]
+    cluster: Cluster,
+    owners: Owners,
+    thresholds: Thresholds,
+    unplaceable: Container[str],
+    drains: Mapping[str, NodeDrain],
 ) -> Iterator[BudgetRefusal]:
-    """`unplaceable` holds the subjects of the pods that are shown to fit nowhere."""
+    """`unplaceable` holds the subjects of the pods that are shown to fit nowhere. `drains` is by node name."""
     if candidates := list(_candidates(cluster.budgets)):
-        finder = _RefusalFinder(cluster, owners, thresholds, unplaceable)
+        finder = _RefusalFinder(cluster, owners, thresholds, unplaceable, drains)
         for budget in candidates:
             yield from finder.refusals(budget)
 
@@ -92,7 +97,15 @@ def _are_disjoint(budgets: Sequence[PodDisruptionBudget]) -> bool:
 
 
 class _RefusalFinder:
-    def __init__(self, cluster: Cluster, owners: Owners, thresholds: Thresholds, unplaceable: Container[str]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        owners: Owners,
+        thresholds: Thresholds,
+        unplaceable: Container[str],
+        drains: Mapping[str, NodeDrain],
+    ) -> None:
+        self._drains = drains
         self._cluster, self._owners, self._unplaceable = cluster, owners, unplaceable
         self._threshold = thresholds.pod_unready
         self._kubelets = NodeLiveness(cluster, thresholds.stale_lease)
@@ -107,12 +120,18 @@ class _RefusalFinder:
         if is_closed and not state.pods and not self._cluster.is_complete("Pod"):
             yield from _by_status_alone(state)
         guarded = (pod for pod in state.pods if is_subject_to_budgets(pod))
-        evicted = (pod for pod in guarded if not is_skipped_by_drain(pod, self._cluster, self._owners.workloads))
+        evicted = filter(self._is_evicted, guarded)
         for budgets, pods in group_by(evicted, lambda pod: self._budgets.covering(pod.metadata)).items():
             if len(budgets) == 1:
                 yield from self._persistent_refusal(state, pods) if is_closed else ()
             elif budgets[0] is state:
                 yield BudgetRefusal("pdb-overlap", budgets, pods)
+
+    def _is_evicted(self, pod: Pod) -> bool:
+        """By the drain that its node is under, or else by kubectl's."""
+        if drain := self._drains.get(pod.spec.node_name):
+            return pod.subject in drain.evicted
+        return not is_skipped_by_drain(pod, self._cluster, self._owners.workloads)
 
     def _awaits_status(self, budget: PodDisruptionBudget) -> bool:
         """A budget allows nothing from its creation until the controller manager first sees it."""

@@ -54,7 +54,7 @@ class RuleContext:
     @cached_property
     def refusals(self) -> tuple[BudgetRefusal, ...]:
         unplaceable = {pod.subject for workload in self.unplaced if workload.cause for pod in workload.pods}
-        return tuple(persistent_refusals(self.cluster, self.owners, self.thresholds, unplaceable))
+        return tuple(persistent_refusals(self.cluster, self.owners, self.thresholds, unplaceable, self.drains))
 
     @cached_property
     def refusals_on(self) -> Mapping[str, Sequence[BudgetRefusal]]:

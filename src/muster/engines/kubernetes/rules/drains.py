@@ -5,12 +5,13 @@ from datetime import timedelta
 
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.creation_failures import newest_events
+from muster.engines.kubernetes.controllers.drainers import CLUSTER_API, KARPENTER, AwaitedPod, Treatment
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.controllers.operators import VIRTUAL_MACHINE, migration_veto
 from muster.engines.kubernetes.objects.event import FAILED_KILL
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.rules.context import RuleContext
-from muster.engines.kubernetes.rules.drains_in_progress import Drainer, DrainInProgress
+from muster.engines.kubernetes.rules.drains_in_progress import DrainInProgress
 from muster.engines.kubernetes.rules.machines import event_evidence
 from muster.engines.kubernetes.scheduler.fleet import CORDON
 from muster.model.finding import Certainty, Remedy, Severity, Unknown
@@ -18,8 +19,8 @@ from muster.model.rule import Fault, rule
 from muster.text.wording import format_duration, listed, quoted, shell
 
 ORDER = 80
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _BUDGET = "PodDisruptionBudget"
+_DRAIN_RULE = "MachineDrainRule"
 _TAINT_LAG = timedelta(seconds=2)
 """The taint that dates a cordon is added a moment after it, when an evicted pod may be back already."""
 
@@ -28,10 +29,10 @@ def drain_blockers(drain: DrainInProgress, context: RuleContext) -> Iterator[tup
     """The faults that keep pods on a node, as (code, subject)."""
     cluster, node = context.cluster, drain.node
     overdue = any(cluster.since(pod.metadata.deletion_timestamp) > timedelta(0) for pod in drain.pods)
-    if overdue and cluster.since(node.silent_since) >= context.thresholds.node_down:
+    if overdue and drain.waits_for_dead_pods and cluster.since(node.silent_since) >= context.thresholds.node_down:
         yield from (("terminating-on-dead-node", pod.subject) for pod in cluster.pods_on[node.name])
     yield from (("pod-finalizer-stuck", pod.subject) for pod in drain.pods if _is_stuck(pod, context))
-    yield from (("eviction-vetoed", veto.subject) for veto in _vetoes(drain, cluster))
+    yield from (("eviction-vetoed", veto.subject) for veto in _vetoes(drain, context))
     refusals = context.refusals_on.get(node.name, ())
     yield from ((refusal.code, refusal.subject) for refusal in refusals if not refusal.is_intentional)
     yield from (("evicted-pod-returns", context.owners.owner_chain(pod)[-1]) for pod in _returned_pods(drain, context))
@@ -96,7 +97,8 @@ def _drain_of(pod: Pod, context: RuleContext) -> DrainInProgress | None:
 def evicted_pod_returns_to_node(context: RuleContext) -> Iterator[Fault]:
     """A controller has put a pod on a node since it was cordoned, so no drain can leave that node empty.
 
-    The pods of DaemonSets and Jobs, static pods and pods without a controller do not count.
+    The pods of DaemonSets and Jobs, static pods, pods without a controller and pods that the drainer skips do not
+    count.
     """
     for drain in context.drains.values():
         for pod in _returned_pods(drain, context):
@@ -116,16 +118,19 @@ def evicted_pod_returns_to_node(context: RuleContext) -> Iterator[Fault]:
 
 
 def _returned_pods(drain: DrainInProgress, context: RuleContext) -> Iterator[Pod]:
-    for pod in drain.pods:
+    for pod in drain.pods if drain.by.sees_new_pods else ():
         is_lasting = _owner_kind(pod) not in (None, "DaemonSet", "Job") and not (pod.is_finished or pod.is_terminating)
-        if is_lasting and _came_after(pod, drain) and (_tolerates_cordon(pod) or _is_pinned(pod, context)):
+        if not (is_lasting and pod.subject in drain.evicted and _came_after(pod, drain)):
+            continue
+        # Karpenter keeps pods off with its own taint, and skips those that tolerate it.
+        if _is_pinned(pod, context) or (_tolerates_cordon(pod) and drain.by is not KARPENTER):
             yield pod
 
 
 def _came_after(pod: Pod, drain: DrainInProgress) -> bool:
     """Where its taint has no time, a cordon is dated by the deletion that caused it."""
     created, node = pod.metadata.creation_timestamp, drain.node
-    cordoned = node.cordoned_at or (drain.began if node.spec.unschedulable else None)
+    cordoned = node.cordoned_at or (drain.began if node.spec.unschedulable or drain.by is KARPENTER else None)
     return created is not None and cordoned is not None and created >= cordoned - _TAINT_LAG
 
 
@@ -155,7 +160,7 @@ def kubectl_drain_needs_a_flag(context: RuleContext) -> Iterator[Fault | Unknown
         scratch = [pod.subject for pod in checked if any(volume.empty_dir for volume in pod.spec.volumes)]
         # A virtual machine's pod has emptyDirs, and stays for as long as its migration takes.
         is_migrating = VIRTUAL_MACHINE in map(_owner_kind, running)
-        if drain.by is not Drainer.PERSON or is_migrating or not (drain.node.is_ready and (bare or scratch)):
+        if not drain.by.needs_flags or is_migrating or not (drain.node.is_ready and (bare or scratch)):
             continue
         # The drain may have been given both flags, so any other reason for the wait is more likely.
         if is_moving(drain, context) or any(drain_blockers(drain, context)):
@@ -203,39 +208,77 @@ def is_moving(drain: DrainInProgress, context: RuleContext) -> bool:
 
 @rule("eviction-vetoed", Severity.WARNING, about=["pod", "node", "upgrade"])
 def operator_vetoes_eviction(context: RuleContext) -> Iterator[Fault | Unknown]:
-    """Karpenter waits for a pod annotated do-not-disrupt, or KubeVirt must migrate a virtual machine and cannot.
+    """A drain waits for a pod that it may not evict: one annotated do-not-disrupt for Karpenter, one marked
+    wait-completed for Cluster API, or a virtual machine that KubeVirt must migrate and cannot.
 
-    Other drains ignore Karpenter's annotation. A virtual machine that can migrate blocks eviction only while it moves.
+    Other drains ignore those marks, and so does Karpenter once the annotation's duration or the node's
+    terminationGracePeriod runs out. A virtual machine that can migrate blocks eviction only while it moves.
     """
     cluster = context.cluster
     for drain in context.drains.values():
         if not cluster.is_complete(VIRTUAL_MACHINE) and VIRTUAL_MACHINE in map(_owner_kind, drain.pods):
             yield cluster.unread(VIRTUAL_MACHINE, drain.node.subject)
-        yield from _vetoes(drain, cluster)
+        yield from (cluster.unread(kind, drain.node.subject) for kind in _unread_settings(drain, context))
+        yield from _vetoes(drain, context)
 
 
-def _vetoes(drain: DrainInProgress, cluster: Cluster) -> Iterator[Fault]:
-    for pod in drain.pods:
-        if pod.is_finished or pod.is_terminating:
+def _unread_settings(drain: DrainInProgress, context: RuleContext) -> list[str]:
+    """The kinds that could change what Cluster API does with a pod, once its drain has lasted or seems to be held."""
+    kinds = {awaited.reason for awaited in drain.treated(Treatment.UNKNOWN)}
+    if drain.by is CLUSTER_API and drain.machine and drain.evicted and not context.cluster.is_complete(_DRAIN_RULE):
+        kinds.add(_DRAIN_RULE)
+    return sorted(kinds) if kinds and (_has_lasted(drain, context) or any(drain_blockers(drain, context))) else []
+
+
+def _has_lasted(drain: DrainInProgress, context: RuleContext) -> bool:
+    return drain.began is None or context.cluster.since(drain.began) >= context.thresholds.machine_deleting
+
+
+def _vetoes(drain: DrainInProgress, context: RuleContext) -> Iterator[Fault]:
+    cluster, name = context.cluster, drain.node.name
+    for awaited in drain.awaited:
+        pod = awaited.pod
+        if pod.is_terminating:
             continue
-        if drain.by is Drainer.KARPENTER and pod.metadata.annotations.get(_DO_NOT_DISRUPT) == "true":
-            summary = f"Karpenter is removing {drain.node.name}, and will not evict this pod."
-            evidence = f"It has the annotation {_DO_NOT_DISRUPT}=true."
-            advice = "Have its owner finish or stop it. A terminationGracePeriod on the NodePool bounds the wait."
-        elif (reason := _cannot_migrate(pod, cluster)) is not None:
-            summary = f"Its virtual machine may leave {drain.node.name} only by live migration, and cannot migrate."
-            evidence = f"Its evictionStrategy is LiveMigrate, and LiveMigratable is False: {quoted(reason)}"
+        if awaited.treatment is Treatment.WAIT:
+            # Such a pod often leaves by itself, or is moved by its operator, once it sees the cordon.
+            if drain.by is CLUSTER_API and not _has_lasted(drain, context):
+                continue
+            summary = f"{drain.by.name} is removing {name}, and will not evict this pod."
+            evidence, advice = tuple(_wait_evidence(awaited, drain)), _wait_advice(pod, drain)
+        elif pod.subject in drain.evicted and (reason := _cannot_migrate(pod, cluster)) is not None:
+            summary = f"Its virtual machine may leave {name} only by live migration, and cannot migrate."
+            evidence = (f"Its evictionStrategy is LiveMigrate, and LiveMigratable is False: {quoted(reason)}",)
             advice = "Have its owner stop the virtual machine, or make it able to migrate."
         else:
             continue
-        remedy, alike = Remedy(advice, confirm=describe_pod(pod)), f"{drain.node.name} {advice}"
-        yield Fault(pod.subject, summary, (evidence,), remedy, related=subjects_waiting_for(drain), alike=alike)
+        remedy, alike = Remedy(advice, confirm=describe_pod(pod)), f"{name} {advice}"
+        yield Fault(pod.subject, summary, evidence, remedy, related=subjects_waiting_for(drain), alike=alike)
+
+
+def _wait_evidence(awaited: AwaitedPod, drain: DrainInProgress) -> Iterator[str]:
+    since = drain.cluster.since
+    ends = f", which runs out in {format_duration(-since(awaited.until))}" if awaited.until else ""
+    yield f"It is protected by {awaited.reason}{ends}."
+    if later := [other.pod.subject for other in drain.awaited if other.order > awaited.order]:
+        yield f"Until it is gone, the drain does not evict {listed(later)}."
+    if drain.deadline:
+        yield f"In {format_duration(-since(drain.deadline))}, {drain.by.name} removes the node regardless."
+
+
+def _wait_advice(pod: Pod, drain: DrainInProgress) -> str:
+    if pod.is_finished:
+        return "Delete it. It has finished, and Cluster API waits until it is gone."
+    if drain.deadline:
+        return "Wait, or have its owner finish or stop it."
+    limit = "terminationGracePeriod on the NodePool" if drain.by is KARPENTER else "drain timeout on the Machine"
+    return f"Have its owner finish or stop it. A {limit} bounds the wait."
 
 
 def _cannot_migrate(pod: Pod, cluster: Cluster) -> str | None:
     """KubeVirt's reason, for the pod of a virtual machine that may not be stopped."""
     owner = pod.metadata.controller
-    if owner is None or owner.kind != VIRTUAL_MACHINE:
+    if owner is None or owner.kind != VIRTUAL_MACHINE or pod.is_finished:
         return None
     for machine in cluster.virtual_machines:
         if (machine.metadata.namespace, machine.metadata.name) == (pod.metadata.namespace, owner.name):

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from muster.engines.common.findings import max_detailed_findings
 from muster.engines.common.node_bitset import AmountIndex, members
 from muster.engines.common.why import group_by_feasibility
+from muster.engines.kubernetes.controllers.drainers import KUBECTL
 from muster.engines.kubernetes.controllers.scale_up_failures import ScaleUpFailures
 from muster.engines.kubernetes.messages.quoting import shortened
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.drains import describe_pod
-from muster.engines.kubernetes.rules.drains_in_progress import Drainer
 from muster.engines.kubernetes.scheduler.device_filters import awaits_claim
 from muster.engines.kubernetes.scheduler.fixes import smallest_fixes
 from muster.engines.kubernetes.scheduler.objections import Cause, scheduler_message
@@ -275,7 +275,7 @@ def _fix_advice(context: RuleContext, unplaced: UnschedulablePods, *, in_full: b
 def _lasting_fixes(context: RuleContext, unplaced: UnschedulablePods) -> list[PlacementFix]:
     """A controller that drains a node would only cordon it again."""
     drains = [context.drains.get(name) for name in unplaced.cordoned]
-    is_futile = drains and all(drain and drain.by is not Drainer.PERSON for drain in drains)
+    is_futile = drains and all(drain and drain.by is not KUBECTL for drain in drains)
     fixes = smallest_fixes(context.fleet, unplaced.replica, unplaced.objections)
     return [fix for fix in fixes if not (is_futile and "uncordon " in fix.summary)]
 

@@ -6,11 +6,11 @@ from muster.engines.common.rule_discovery import declared_rules
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
 from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
-from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY, UNINITIALIZED, Node, Taint
+from muster.engines.kubernetes.objects.node import UNINITIALIZED, Node, Taint
 from muster.engines.kubernetes.rules import placement
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.drains import drain_blockers
-from muster.engines.kubernetes.rules.drains_in_progress import Drainer, DrainInProgress
+from muster.engines.kubernetes.rules.drains_in_progress import DrainInProgress
 from muster.engines.kubernetes.rules.nodes import describe_node, down_for
 from muster.engines.kubernetes.scheduler.feasibility import feasible
 from muster.engines.kubernetes.scheduler.objections import rejected_nodes
@@ -54,8 +54,7 @@ def node_left_cordoned(context: RuleContext) -> Iterator[Fault]:
 
 def _is_idle(drain: DrainInProgress) -> bool:
     node, update = drain.node, NodeUpdate(drain.node)
-    is_removed = drain.by is Drainer.KARPENTER or any(taint.key == SCALING_DOWN_KEY for taint in node.spec.taints)
-    is_busy = is_removed or node.metadata.deletion_timestamp or update.is_under_way or update.is_degraded
+    is_busy = drain.by.removes_node or node.metadata.deletion_timestamp or update.is_under_way or update.is_degraded
     return node.spec.unschedulable and node.is_ready and not is_busy and all(pod.is_finished for pod in drain.pods)
 
 

@@ -12,10 +12,12 @@ from muster.engines.common.host_paths import anonymous_path
 from muster.engines.common.known_messages import RecognisedMessage, recognise
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.controllers.machine_drain_rules import LABEL_BEHAVIORS
 from muster.engines.kubernetes.controllers.node_pools import ROLE_LABEL_PREFIX
 from muster.engines.kubernetes.controllers.operators import OPERATORS
 from muster.engines.kubernetes.messages import progress
 from muster.engines.kubernetes.messages.catalogue import CATALOGUE
+from muster.engines.kubernetes.objects.cluster_api import DRAIN_LABEL
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.devices import CLASS_RESOURCE_PREFIX
 from muster.engines.kubernetes.objects.local_volumes import NODE_ANNOTATIONS
@@ -137,7 +139,7 @@ class Anonymiser:
         return text if text in fields.OWN_VALUES else self._names.name(text)
 
     def _value(self, key: str, value: str) -> str:
-        if key.startswith("pod-security.kubernetes.io/"):
+        if key.startswith("pod-security.kubernetes.io/") or (key == DRAIN_LABEL and value.lower() in LABEL_BEHAVIORS):
             return value
         return (
             self._role(value)
