@@ -5,7 +5,9 @@ It has their old fault: a Machine whose Node is gone never finishes deleting, un
 
 import contextlib
 import itertools
+import math
 import threading
+from datetime import UTC, datetime, timedelta
 
 from tests.labs.kubernetes import machines, objects
 from tests.labs.kubernetes.api import ApiError, path
@@ -24,7 +26,7 @@ class MachineController:
     """
 
     def __init__(self, lab, release=(4, 18), webhook=lambda value: value):
-        self._delete_first = DELETE_FIRST if release >= (4, 12) else OLD_DELETE_FIRST
+        self._release = release
         self._webhook = webhook
         self._api = lab.api
         self._kubelets = lab.kubelets
@@ -52,30 +54,39 @@ class MachineController:
                         self._resize(machine_set)
                 for machine in filter(objects.is_terminating, self._api.list("Machine")):
                     with _unless_overtaken():
-                        self._finalize(machine)
+                        if not _is_paused(machine):
+                            self._finalize(machine)
         except Exception as error:
             self._failure = error
 
     def _resize(self, machine_set):
-        members = [
-            machine
-            for machine in self._api.list("Machine", NAMESPACE)
-            if objects.owner_of(machine).get("uid") == machine_set["metadata"]["uid"]
-            and not objects.is_terminating(machine)
-        ]
-        members.sort(key=self._priority, reverse=True)
+        """As pkg/controller/machineset/controller.go of openshift/machine-api-operator does."""
+        if _is_paused(machine_set) or objects.is_terminating(machine_set):
+            return
+        members = [machine for machine in self._api.list("Machine", NAMESPACE) if _counts(machine_set, machine)]
+        for orphan in itertools.filterfalse(objects.owner_of, members):
+            owners = objects.owned_by(machine_set, {"metadata": {}})["metadata"]["ownerReferences"]
+            self._api.patch(orphan, {"metadata": {"ownerReferences": owners}})
+        members.sort(key=lambda machine: self._priority(machine_set["spec"].get("deletePolicy"), machine), reverse=True)
         surplus = len(members) - machine_set["spec"]["replicas"]
         for machine in members[: max(0, surplus)]:
             self._api.delete(machine)
         for _ in range(-surplus if "spec" in machine_set["spec"]["template"] else 0):
             self._provision(machine_set)
 
-    def _priority(self, machine):
-        """Under the default policy, Random, which heeds one annotation in any release."""
-        status = machine.get("status", {})
-        if _annotations(machine).get(self._delete_first) or status.keys() & {"errorReason", "errorMessage"}:
-            return 50
-        return 20 if "nodeRef" in status else 40
+    def _priority(self, policy, machine):
+        """As delete_policy.go beside it does. Before 4.14, great age ties with an annotation under Oldest."""
+        status, keys = machine.get("status", {}), [OLD_DELETE_FIRST, *[DELETE_FIRST] * (self._release >= (4, 12))]
+        if any(map(_annotations(machine).get, keys)) or status.keys() & {"errorReason", "errorMessage"}:
+            return 100
+        if policy not in ("Oldest", "Newest"):
+            return 20 if "nodeRef" in status else 40
+        days = (datetime.now(UTC) - datetime.fromisoformat(machine["metadata"]["creationTimestamp"])) / timedelta(
+            days=1
+        )
+        most, scale = (50, 100) if self._release >= (4, 14) else (100, 10)
+        by_age = most * (1 - math.exp(-days / scale))
+        return by_age if policy == "Oldest" else 100 - by_age
 
     def _provision(self, machine_set):
         template, name = machine_set["spec"]["template"], f"{machine_set['metadata']['name']}-{next(self._serials)}"
@@ -122,6 +133,17 @@ class MachineController:
 
     def _pods_on(self, name):
         return [pod for pod in self._api.list("Pod") if pod["spec"].get("nodeName") == name]
+
+
+def _counts(machine_set, machine):
+    owner, wanted = objects.owner_of(machine), machine_set["spec"]["selector"]["matchLabels"]
+    is_anothers = owner and owner["uid"] != machine_set["metadata"]["uid"]
+    is_selected = wanted and wanted.items() <= machine["metadata"].get("labels", {}).items()
+    return is_selected and not is_anothers and not objects.is_terminating(machine)
+
+
+def _is_paused(machine_or_set):
+    return machine_or_set.get("status", {}).get("authoritativeAPI", "MachineAPI") != "MachineAPI"
 
 
 def _annotations(machine):

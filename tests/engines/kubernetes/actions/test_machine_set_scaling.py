@@ -9,7 +9,8 @@ from muster.engines.kubernetes.actions import machine_set_scaling
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.model.errors import StepFailedError, StepRefusedError
 from muster.model.provider import PowerState
-from muster.model.step import DeleteMachine, GrowMachineSet, MachineRef
+from muster.model.step import DeleteMachine, GrowMachineSet, MachineRef, SkipMachineDrain
+from tests.engines.kubernetes.builders import of
 from tests.engines.kubernetes.kubectl_json import NOW, list_of, machine, read, with_meta
 from tests.engines.kubernetes.rehearsal.harness import RehearsalHarness, machine_for, machine_set, worker, workers
 
@@ -149,12 +150,35 @@ def test_a_set_does_not_shrink_while_it_could_take_a_machine_that_is_to_stay():
     assert not group_state(stage).members[0].is_marked
 
 
+def cluster_version(*versions):
+    """The last is the one that completed."""
+    history = [{"version": version, "state": "Partial"} for version in versions]
+    history[-1]["state"] = "Completed"
+    status = {"desired": {"version": versions[0]}, "history": history}
+    return {
+        "apiVersion": "config.openshift.io/v1",
+        "kind": "ClusterVersion",
+        "metadata": {"name": "version"},
+        "status": status,
+    }
+
+
 @pytest.mark.parametrize(
-    ("policy", "days", "is_refused"), [("Oldest", 400, True), ("Oldest", 300, False), ("", 400, False)]
+    ("policy", "days", "versions", "is_refused"),
+    [
+        ("Oldest", 400, ["4.13.50"], True),
+        ("Oldest", 400, ["4.14.50", "4.13.50"], True),
+        ("Oldest", 400, ["4.14.50"], False),
+        ("Oldest", 400, ["4.18.1"], False),
+        ("Oldest", 300, ["4.13.50"], False),
+        ("", 400, ["4.13.50"], False),
+    ],
 )
-def test_a_set_that_takes_the_oldest_cannot_tell_a_very_old_machine_from_the_chosen(policy, days, is_refused):
+def test_an_old_set_that_takes_the_oldest_cannot_tell_a_very_old_machine_from_the_chosen(
+    policy, days, versions, is_refused
+):
     items = machine_set(machine_for("w1"), machine_for("w2", age=days * 1440))
-    stage = RehearsalHarness(*workers(), *with_set(items, {"deletePolicy": policy}))
+    stage = RehearsalHarness(*workers(), cluster_version(*versions), *with_set(items, {"deletePolicy": policy}))
     assert bool(stage.observe.machine_of(stage.node("w1").ref).cannot_delete) is is_refused
 
 
@@ -186,3 +210,89 @@ def test_a_set_shrinks_only_once_the_machine_has_the_annotations_of_every_releas
     }
     store.machines.put(annotated)
     assert machine_set_scaling.next_deletion_write(store, deleting("a"), "op", NOW).spec.replicas == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "key", "is_rival"),
+    [
+        ("4.11.9", "delete-machine", False),
+        ("4.11.9", "cluster-api-delete-machine", True),
+        ("4.12.0", "delete-machine", True),
+    ],
+)
+def test_an_annotation_that_the_release_does_not_heed_makes_no_rival(version, key, is_rival):
+    marked = nodeless("marked", annotations={f"machine.openshift.io/{key}": "yes"})
+    stage = RehearsalHarness(*workers(1), cluster_version(version), *machine_set(machine_for("w1"), marked))
+    assert bool(stage.observe.machine_of(stage.node("w1").ref).deleted_first) is is_rival
+
+
+OURS = {"set": "ours"}
+SELECTING = {"selector": {"matchLabels": OURS}, "template": {"metadata": {"labels": OURS}}}
+
+
+def selecting_set():
+    owned = machine_set(nodeless("own", labels=OURS), nodeless("relabelled", FAILED), replicas=2)
+    of_a_namesake = [{"kind": "MachineSet", "name": "set", "uid": "earlier", "controller": True}]
+    return RehearsalHarness(
+        *with_set(owned, SELECTING, uid="uid-set"),
+        nodeless("orphan", labels=OURS),
+        nodeless("stranger"),
+        nodeless("left-behind", labels=OURS, ownerReferences=of_a_namesake),
+        of("MachineSet", "other", nodeless("anothers", labels=OURS)),
+        with_meta(nodeless("elsewhere", labels=OURS), namespace="other"),
+    )
+
+
+def test_a_set_has_the_machines_that_it_selects_and_no_other_controls():
+    assert staying(selecting_set()) == ["orphan", "own"]
+
+
+@pytest.mark.parametrize(("name", "count"), [("own", 1), ("orphan", 1), ("relabelled", 2), ("left-behind", 2)])
+def test_a_set_shrinks_only_for_a_machine_that_it_counts(name, count):
+    stage = selecting_set()
+    stage.rehearsal.apply(deleting(name), "op")
+    assert group_state(stage).desired == count
+    assert [machine.name for machine in stage.cluster.machines if machine.is_deleting] == [name]
+
+
+def test_a_machine_that_two_sets_could_adopt_is_not_deleted():
+    (first,) = with_set(machine_set(replicas=1), SELECTING)
+    stage = RehearsalHarness(first, with_meta(first, name="twin"), nodeless("orphan", labels=OURS))
+    with pytest.raises(StepRefusedError, match="set and twin could each adopt it"):
+        stage.rehearsal.apply(deleting("orphan"), "op")
+
+
+PAUSES = [
+    ({}, {"authoritativeAPI": "ClusterAPI"}),
+    ({"authoritativeAPI": "MachineAPI"}, {"authoritativeAPI": "Migrating"}),
+    ({"authoritativeAPI": "ClusterAPI"}, {"authoritativeAPI": "MachineAPI"}),
+    ({}, {"conditions": [{"type": "Paused", "status": "True"}]}),
+]
+
+
+@pytest.mark.parametrize(("spec", "status"), [*PAUSES, ({"selector": {}}, {})])
+def test_a_set_that_its_controller_ignores_is_never_written_to(spec, status):
+    head, member = with_set(machine_set(nodeless("a")), spec)
+    stage = RehearsalHarness(head | {"status": status}, member)
+    before = stage.cluster
+    assert group_state(stage).obstacle
+    for step in (GrowMachineSet("set", 1, 2), deleting("a")):
+        with pytest.raises((StepFailedError, StepRefusedError), match=group_state(stage).obstacle):
+            stage.rehearsal.apply(step, "op")
+    assert (stage.cluster.machines, stage.cluster.machine_sets) == (before.machines, before.machine_sets)
+
+
+@pytest.mark.parametrize(("spec", "status"), PAUSES)
+def test_a_paused_machine_is_neither_deleted_nor_annotated(spec, status):
+    stage = RehearsalHarness(*machine_set(nodeless("a", status, spec=spec)))
+    for step in (deleting("a"), SkipMachineDrain(deleting("a").machine)):
+        with pytest.raises(StepRefusedError, match="paused"):
+            stage.rehearsal.apply(step, "op")
+
+
+def test_a_set_under_the_machine_api_is_not_paused():
+    own = {"authoritativeAPI": "MachineAPI"}
+    head, member = with_set(machine_set(nodeless("a", own, spec=own)), own)
+    stage = RehearsalHarness(head | {"status": own | {"conditions": [{"type": "Paused", "status": "False"}]}}, member)
+    stage.rehearsal.apply(deleting("a"), "op")
+    assert (group_state(stage).obstacle, group_state(stage).desired) == (None, 0)

@@ -228,8 +228,9 @@ def test_a_count_that_a_person_sets_at_the_last_moment_stays(lab, relay, control
 
 def test_a_machine_set_shrinks_once_though_the_reply_was_lost(lab, relay, control):
     owner = lab.create(machines.machine_set("workers", 2))
+    labels = owner["spec"]["selector"]["matchLabels"]
     for name in ("b", "c"):
-        lab.create(objects.owned_by(owner, machines.machine(name, lab.create(objects.node(name)))))
+        lab.create(objects.owned_by(owner, machines.machine(name, lab.create(objects.node(name)), labels=labels)))
     node = claim(control, "b")
     deletion = DeleteMachine(control.observe().machine_of(node).ref)
 

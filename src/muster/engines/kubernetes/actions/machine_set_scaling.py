@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from muster.engines.kubernetes.actions import machine_state
 from muster.engines.kubernetes.actions.node_locks import FIELD_MANAGER
-from muster.engines.kubernetes.actions.object_index import ObjectIndex, by_owner, identity, ref_of
+from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
 from muster.engines.kubernetes.actions.preconditions import require_own_lock
 from muster.engines.kubernetes.objects.machine import Machine, MachineSet
 from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY
@@ -44,7 +44,7 @@ def member_node(index: ObjectIndex, member: GroupMember) -> NodeRef:
 
 
 def _group_state(index: ObjectIndex, machine_set: MachineSet) -> GroupState:
-    machines = sorted(index.machines.lookup(by_owner, machine_set.subject), key=lambda machine: machine.name)
+    machines = sorted(machine_state.members_of(index, machine_set), key=lambda machine: machine.name)
     leaving = {machine.name for machine in machine_state.shrunk_for(index, machine_set)}
     least, most = machine_set.bound("min"), machine_set.bound("max")
     # The autoscaler leaves alone a set that lacks either annotation, and cannot move one whose bounds are equal.
@@ -62,8 +62,8 @@ def _group_state(index: ObjectIndex, machine_set: MachineSet) -> GroupState:
 def _obstacle(index: ObjectIndex, machine_set: MachineSet, machines: list[Machine]) -> str | None:
     if unread := index.unread("Machine"):
         return f"its Machines were not read ({unread.command})"
-    if machine_set.metadata.deletion_timestamp:
-        return "it is being deleted"
+    if reason := machine_set.why_idle:
+        return reason
     for node in filter(None, (index.nodes.get(machine.node_name) for machine in machines)):
         if any(taint.key == SCALING_DOWN_KEY for taint in node.spec.taints):
             return f"the cluster autoscaler is removing {node.name}"
@@ -113,7 +113,13 @@ def grown_machine_set(index: ObjectIndex, step: GrowMachineSet) -> MachineSet | 
         raise StepFailedError(f"Somebody has changed the count of {step.set} from {step.before} to {count}.")
     if step.after < count:
         raise StepFailedError(f"{step.set} would choose for itself which of its Machines to delete.")
-    return replace(machine_set, spec=replace(machine_set.spec, replicas=step.after))
+    return _resized(machine_set, step.after)
+
+
+def _resized(machine_set: MachineSet, count: int) -> MachineSet:
+    if reason := machine_set.why_idle:
+        raise StepFailedError(f"Leaving {machine_set.metadata.name} alone: {reason}.")
+    return replace(machine_set, spec=replace(machine_set.spec, replicas=count))
 
 
 def next_deletion_write(index: ObjectIndex, step: DeleteMachine, operation: str, now: datetime) -> DeletionWrite | None:
@@ -136,7 +142,7 @@ def _from_set(
     rivals = machine_state.deletion_rivals(index, machine)
     unchosen = [rival.name for rival in rivals if not _is_annotated(rival, operation)]
     # Annotating one that ranks first anyway changes nothing, and lets the last of the rivals shrink for them all.
-    if not _is_annotated(machine, operation) and (not unchosen or machine_state.is_deleted_first(machine)):
+    if not _is_annotated(machine, operation) and (not unchosen or machine_state.is_deleted_first(index, machine)):
         annotations = {
             **machine.metadata.annotations,
             **dict.fromkeys(machine_state.DELETE_FIRST, _annotation_value(operation)),
@@ -184,4 +190,4 @@ def _shrunk(index: ObjectIndex, machine_set: MachineSet, going: list[Machine]) -
     meta, spec = machine_set.metadata, machine_set.spec
     record = " ".join(identity(machine.metadata) for machine in (*machine_state.shrunk_for(index, machine_set), *going))
     metadata = replace(meta, annotations={**meta.annotations, machine_state.SHRUNK_FOR: record})
-    return MachineSet(metadata, replace(spec, replicas=spec.replicas - len(going)))
+    return replace(_resized(machine_set, spec.replicas - len(going)), metadata=metadata)

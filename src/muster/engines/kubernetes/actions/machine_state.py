@@ -1,11 +1,12 @@
 """OpenShift's Machines as operations see them: which Node each belongs to, and what may be done to it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from heapq import nsmallest
 
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
+from muster.engines.kubernetes.controllers.openshift_release import ReleaseRange, release_from
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine, MachineSet
 from muster.engines.kubernetes.objects.node import Node
@@ -14,13 +15,17 @@ from muster.model.step import MachineRef, NodeRef
 from muster.text.wording import counted, listed
 
 DELETE_FIRST = ("machine.openshift.io/delete-machine", "machine.openshift.io/cluster-api-delete-machine")
-"""OpenShift 4.11 and older honour only the second, which some later delete policies ignore. So both are written."""
+"""OpenShift 4.11 and older heed only the second, and the first is its successor. So both are written."""
 SHRUNK_FOR = "muster/shrunk-for"
 """On a MachineSet: the UIDs of the Machines for which its count was lowered, by the same write."""
 
 _OFF = frozenset({"stopped", "terminated", "deallocated", "poweredoff", "shutoff"})
 _AGE_TO_TIE = timedelta(days=365)
-"""The policy Oldest ranks by a curve of age, which rounds to the rank of an annotated Machine after 374 days."""
+"""The policy Oldest ranks by a curve of age, which rounds to the rank of an annotated Machine after 374 days.
+
+That is in pkg/controller/machineset/delete_policy.go of openshift/machine-api-operator, and was fixed back to 4.14.
+"""
+_PAUSED = "it is paused, as it is while Cluster API is its authoritativeAPI"
 
 
 def _machine_ref(machine: Machine) -> MachineRef:
@@ -67,9 +72,14 @@ def node_of(index: ObjectIndex, machine: Machine) -> Node | None:
 
 
 def set_of(index: ObjectIndex, machine: Machine) -> MachineSet | None:
-    owner = machine.metadata.controller
-    is_set = owner and owner.kind == "MachineSet"
-    return index.machine_sets.get(owner.name, machine.metadata.namespace) if owner and is_set else None
+    return next(iter(_sets_of(index, machine)), None)
+
+
+def _sets_of(index: ObjectIndex, machine: Machine) -> list[MachineSet]:
+    """Several only for a Machine that is yet to be adopted."""
+    owner, sets = machine.metadata.controller, index.machine_sets
+    candidates = [sets.get(owner.name, machine.metadata.namespace)] if owner else sets.all()
+    return [machine_set for machine_set in candidates if machine_set and machine_set.has(machine)]
 
 
 def set_name(index: ObjectIndex, machine_set: MachineSet) -> str:
@@ -79,8 +89,20 @@ def set_name(index: ObjectIndex, machine_set: MachineSet) -> str:
     return meta.name if is_unique else f"{meta.namespace}/{meta.name}"
 
 
-def counted_by(index: ObjectIndex, machine_set: MachineSet) -> Collection[Machine]:
-    return index.machines.lookup(_by_deletion_rank, ("counted", machine_set.subject))
+def members_of(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
+    return _members(index, machine_set, "member")
+
+
+def counted_by(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
+    return _members(index, machine_set, "counted")
+
+
+def _members(index: ObjectIndex, machine_set: MachineSet, rank: str) -> list[Machine]:
+    def find() -> list[Machine]:
+        groups = (index.machines.lookup(_by_deletion_rank, (rank, owner)) for owner in (machine_set.subject, None))
+        return [machine for group in groups for machine in group if machine_set.has(machine)]
+
+    return index.machines.derived((rank, machine_set.subject, index.machine_sets.version), find)
 
 
 def shrunk_for(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
@@ -107,13 +129,26 @@ def deletion_rivals(index: ObjectIndex, machine: Machine) -> list[Machine]:
     machine_set = set_of(index, machine)
     if machine_set is None or machine.is_deleting or is_shrunk_for(machine_set, machine):
         return []
-    first = index.machines.lookup(_by_deletion_rank, ("first", machine_set.subject))
+    first = (other for other in _members(index, machine_set, "first") if is_deleted_first(index, other))
     return [other for other in first if other.name != machine.name and not is_shrunk_for(machine_set, other)]
 
 
-def is_deleted_first(machine: Machine) -> bool:
-    has_failed = machine.status.phase == "Failed" or machine.status.error_reason or machine.status.error_message
-    return is_marked_for_deletion(machine) or bool(has_failed)
+def is_deleted_first(index: ObjectIndex, machine: Machine) -> bool:
+    if _has_failed(machine) or machine.metadata.annotations.get(DELETE_FIRST[1]):
+        return True
+    return is_marked_for_deletion(machine) and _release(index).at_least((4, 12)) is not False
+
+
+def _has_failed(machine: Machine) -> bool:
+    return bool(machine.status.phase == "Failed" or machine.status.error_reason or machine.status.error_message)
+
+
+def _release(index: ObjectIndex) -> ReleaseRange:
+    versions, operators = index.tables["ClusterVersion"], index.tables["ClusterOperator"]
+    return index.nodes.derived(
+        ("release", versions.version, operators.version),
+        lambda: release_from(versions.all(), operators.all(), index.nodes.all()),
+    )
 
 
 def is_marked_for_deletion(machine: Machine) -> bool:
@@ -142,6 +177,8 @@ def machine_state(index: ObjectIndex, machine: Machine, now: datetime) -> Machin
 
 
 def cannot_skip_drain(index: ObjectIndex, machine: Machine) -> str | None:
+    if machine.is_paused_or_migrating:
+        return _PAUSED
     if hooks := machine.spec.lifecycle_hooks.pre_drain:
         return f"that would skip the pre-drain hook {listed([hook.name for hook in hooks])}"
     if machine.is_control_plane:
@@ -160,8 +197,8 @@ def cannot_delete(index: ObjectIndex, machine: Machine, now: datetime) -> str | 
     hooks, node, owner = machine.spec.lifecycle_hooks, node_of(index, machine), machine.metadata.controller
     if machine.is_control_plane or (node and is_control_plane(node)):
         return "it is in the control plane, and its etcd member must be replaced first"
-    if machine.is_paused:
-        return "it is paused, as it is while Cluster API manages it"
+    if machine.is_paused_or_migrating:
+        return _PAUSED
     if held := [hook.name for hook in (*hooks.pre_drain, *hooks.pre_terminate)]:
         return f"the hook {listed(held)} would hold it"
     if node and machine not in machines_of(index, ref_of(node)):
@@ -170,8 +207,10 @@ def cannot_delete(index: ObjectIndex, machine: Machine, now: datetime) -> str | 
         return f"{listed([rival.name for rival in rivals])} each claim {node.name}"
     if owner and owner.kind != "MachineSet":
         return f"the {owner.kind} {owner.name} would replace it"
-    if machine_set := set_of(index, machine):
-        return _cannot_shrink(index, machine, machine_set, now)
+    if len(sets := _sets_of(index, machine)) > 1:
+        return f"{listed([machine_set.metadata.name for machine_set in sets])} could each adopt it"
+    if sets:
+        return _cannot_shrink(index, machine, sets[0], now)
     return "its MachineSet was not read" if owner and index.unread("MachineSet") else None
 
 
@@ -179,9 +218,12 @@ def _cannot_shrink(index: ObjectIndex, machine: Machine, machine_set: MachineSet
     name, spec = machine_set.metadata.name, machine_set.spec
     if machine.is_deleting or is_shrunk_for(machine_set, machine):
         return None
+    if reason := machine_set.why_idle:
+        return f"{name} cannot be made smaller: {reason}"
     if (count := remaining_count(index, machine_set)) != spec.replicas:
         return f"{name} has {counted(count, 'Machine')} and wants {spec.replicas}, so it is changing"
-    for other in _two_oldest(index, machine_set) if spec.delete_policy == "Oldest" else ():
+    can_tie = spec.delete_policy == "Oldest" and not _release(index).at_least((4, 14))
+    for other in _two_oldest(index, machine_set) if can_tie else ():
         if other.name != machine.name and now - (other.metadata.creation_timestamp or now) > _AGE_TO_TIE:
             return f"{name} could take {other.name} instead, which is over a year old; set its deletePolicy to Random"
     return None
@@ -190,16 +232,18 @@ def _cannot_shrink(index: ObjectIndex, machine: Machine, machine_set: MachineSet
 def _two_oldest(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
     dated = (machine for machine in counted_by(index, machine_set) if machine.metadata.creation_timestamp)
     return index.machines.derived(
-        ("oldest", machine_set.subject), lambda: nsmallest(2, dated, key=lambda machine: machine.metadata.age_order)
+        ("oldest", machine_set.subject, index.machine_sets.version),
+        lambda: nsmallest(2, dated, key=lambda machine: machine.metadata.age_order),
     )
 
 
 def _by_deletion_rank(machine: Machine) -> Iterator[tuple[str, str | None]]:
     """A MachineSet counts only the Machines that are not being deleted."""
     yield "id", identity(machine.metadata)
+    yield "member", owner_of(machine)
     if not machine.is_deleting:
         yield "counted", owner_of(machine)
-        if is_deleted_first(machine):
+        if _has_failed(machine) or is_marked_for_deletion(machine):
             yield "first", owner_of(machine)
 
 

@@ -27,6 +27,8 @@ PAUSED = "cluster.x-k8s.io/paused"
 
 _CONTROL_PLANE_ROLES = ("master", "control-plane")
 _CLUSTER_ID = "machine.openshift.io/cluster-api-cluster"
+_OWN_AUTHORITY = ("", "MachineAPI")
+"""Under any other `authoritativeAPI` in its status, an object is paused. The spec asks for that to change."""
 
 
 class DeletionStage(StrEnum):
@@ -56,6 +58,7 @@ class MachineSpec(ApiStruct, frozen=True):
     metadata: Meta = Meta()
     """For its Node, as are the taints."""
     taints: tuple[Taint, ...] = ()
+    authoritative_api: Keyword = field(default="", name="authoritativeAPI")
 
 
 def _digested(spec: MachineSpec, metadata: Meta) -> MachineSpec:
@@ -77,6 +80,7 @@ class MachineStatus(ApiStruct, frozen=True):
     provider_status: ProviderStatus = ProviderStatus()
     error_reason: Keyword = ""
     error_message: Message = ""
+    authoritative_api: Keyword = field(default="", name="authoritativeAPI")
 
 
 class Machine(NamespacedSubject, frozen=True):
@@ -117,7 +121,12 @@ class Machine(NamespacedSubject, frozen=True):
 
     @property
     def is_paused(self) -> bool:
-        return find_condition(self.conditions, "Paused", "True") is not None
+        is_handed_over = self.status.authoritative_api not in _OWN_AUTHORITY
+        return is_handed_over or find_condition(self.conditions, "Paused", "True") is not None
+
+    @property
+    def is_paused_or_migrating(self) -> bool:
+        return self.is_paused or self.spec.authoritative_api not in _OWN_AUTHORITY
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -154,11 +163,47 @@ class MachineSetSpec(ApiStruct, frozen=True):
     replicas: int = 1
     delete_policy: Keyword = ""
     template: MachineTemplate = MachineTemplate()
+    selector: LabelSelector | None = None
+    """None in a snapshot that did not keep it. The owner references then decide alone."""
+    authoritative_api: Keyword = field(default="", name="authoritativeAPI")
+
+
+class MachineSetStatus(ApiStruct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    authoritative_api: Keyword = field(default="", name="authoritativeAPI")
 
 
 class MachineSet(NamespacedSubject, frozen=True):
+    """It acts as pkg/controller/machineset/controller.go of openshift/machine-api-operator says."""
+
     prefix = "machineset"
     spec: MachineSetSpec = MachineSetSpec()
+    status: MachineSetStatus = MachineSetStatus()
+
+    def has(self, machine: Machine) -> bool:
+        """It adopts a Machine that it selects and nothing controls, and ignores one of its own that it does not select.
+
+        Such a Machine keeps its owner reference, so no other set adopts it.
+        """
+        meta, selector, owner = self.metadata, self.spec.selector, machine.metadata.controller
+        if machine.metadata.namespace != meta.namespace or (selector and not selector.matches(machine.metadata.labels)):
+            return False
+        if owner is None:
+            return selector is not None and not (machine.is_deleting or self.why_idle)
+        is_namesake = owner.uid and meta.uid and owner.uid != meta.uid
+        return (owner.kind, owner.name) == ("MachineSet", meta.name) and not is_namesake
+
+    @property
+    def why_idle(self) -> str | None:
+        """Why its controller would not act on a new count."""
+        selector, authorities = self.spec.selector, {self.spec.authoritative_api, self.status.authoritative_api}
+        if self.is_deleting:
+            return "it is being deleted"
+        if authorities.difference(_OWN_AUTHORITY) or find_condition(self.status.conditions, "Paused", "True"):
+            return "it is paused, as it is while Cluster API is its authoritativeAPI"
+        if selector and not (selector.requirements and selector.matches(self.spec.template.metadata.labels)):
+            return "its selector is empty or does not match its template, so its controller ignores it"
+        return None
 
     def bound(self, which: str) -> int | None:
         """The `min` or `max` size that a MachineAutoscaler has given it."""

@@ -154,7 +154,9 @@ class SimulatedMachineSetController:
 
     def _create_missing(self, subject: str) -> None:
         machine_set = self._store.machine_sets.at(subject)
-        if not machine_set or (missing := machine_set.spec.replicas - len(counted_by(self._store, machine_set))) <= 0:
+        if not machine_set or machine_set.why_idle:
+            return
+        if (missing := machine_set.spec.replicas - len(counted_by(self._store, machine_set))) <= 0:
             return
         node_template = self._registration.like(self._model_nodes.get(subject, ""))
         node_template = node_template or self._registration.plain(machine_set.spec.template.spec)

@@ -56,6 +56,20 @@ def test_openshift_4_11_deletes_the_machine_that_was_drained(lab, operator):
     assert serving(lab, "web") == [FULL]
 
 
+def test_a_relabelled_machine_is_retired_without_its_set_and_a_paused_set_is_left_alone(lab, operator):
+    pool = lab.create(machines.machine_set("pool", 1))
+    lab.api.patch(pool, made_from("old"))
+    with MachineController(lab) as controller:
+        first = wait_for(lambda: lab.api.get("Machine", "pool-1", machines.NAMESPACE), "a Machine")
+        lab.api.patch(first, {"metadata": {"labels": dict.fromkeys(pool["spec"]["selector"]["matchLabels"])}})
+        wait_for(lambda: len(lab.api.list("Machine")) == 2, "its replacement")
+        operator.run("retire", "pool-1", "--max-out", "2")
+        lab.api.patch(pool, {"status": {"authoritativeAPI": "ClusterAPI"}}, "status")
+        assert "it is paused" in operator.run("scale", "pool", "2", exits=1)
+        assert fleet(lab) == (1, ["old"], {"pool-2"})
+    assert list(controller.destroyed) == ["pool-1"]
+
+
 def labelled(labels):
     return {"spec": {"template": {"spec": {"metadata": {"labels": labels}}}}}
 
