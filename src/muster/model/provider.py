@@ -9,12 +9,15 @@ from typing import Protocol
 from msgspec import Struct
 
 AZ_REBALANCE = "AZRebalance"
+REDISTRIBUTION = "instance redistribution"
+REBALANCING = frozenset({AZ_REBALANCE, REDISTRIBUTION})
+"""The scaling process that evens out a group's zones, on EC2 and on Compute Engine."""
 
 
 class ZoneSpread(Struct, frozen=True):
-    """How an Auto Scaling group is spread over its availability zones.
+    """How a cloud's own group is spread over its zones.
 
-    A group launches into the zone that has the fewest instances. When two zones differ by more than one, AZRebalance
+    A group launches into the zone that has the fewest instances. When two zones differ by more than one, rebalancing
     launches in the emptier and terminates in the fuller, and nothing drains the instance that it picks.
     """
 
@@ -62,12 +65,20 @@ class PowerState(StrEnum):
 
 
 class GroupMembership(Struct, frozen=True):
-    """An instance's place in an Auto Scaling group."""
+    """An instance's place in a cloud's own group."""
 
     group: str
     zone: str
     spread: ZoneSpread | None
     """None unless the group rebalances its zones."""
+    stop_rebalancing: str
+    """The command that turns that off."""
+
+
+class AttachedDisk(Struct, frozen=True):
+    name: str
+    kind: str
+    """Such as "local SSD"."""
 
 
 class Instance(Struct, frozen=True, kw_only=True):
@@ -77,6 +88,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     protection: str | None = None
     """Why the provider would refuse to destroy it."""
     membership: GroupMembership | None = None
+    disks: tuple[AttachedDisk, ...] = ()
+    """Those for data that would be destroyed with it."""
 
 
 class Provider(Protocol):

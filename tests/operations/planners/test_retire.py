@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from muster.model.intent import RetireIntent
 from muster.model.journal import OperationStatus
-from muster.model.provider import GroupMembership, Instance, PowerState, ZoneSpread
+from muster.model.provider import AttachedDisk, GroupMembership, Instance, PowerState, ZoneSpread
 from muster.model.step import DestroyInstance
 from tests.operations.fleets import instance
 from tests.operations.harness import Killed, OperationHarness, die
@@ -21,7 +21,7 @@ def harness(engine):
     instances = harness.cloud.instances = {key: Instance(id=key, power=PowerState.RUNNING) for key in ZONES}
 
     def find(key):
-        membership = GroupMembership("web", ZONES[key], ZoneSpread.of("xyz", map(ZONES.get, instances)))
+        membership = GroupMembership("web", ZONES[key], ZoneSpread.of("xyz", map(ZONES.get, instances)), "stop-it")
         return replace(instances[key], membership=membership) if key in instances else None
 
     harness.cloud.find = find
@@ -31,6 +31,7 @@ def harness(engine):
 def test_both_machines_of_one_zone_are_not_retired(harness):
     (refusal,) = harness.propose(RetireIntent, "ef").plan.refusals
     assert "2 in x, 2 in y, 0 in z" in refusal
+    assert refusal.endswith("first run: stop-it")
 
 
 def test_a_group_is_even_after_each_retirement(harness):
@@ -56,3 +57,11 @@ def test_a_group_is_not_asked_again_to_terminate_until_it_could_show_the_first_r
     harness.at(DestroyInstance, lambda *_: asked_at.append(harness.truth.now))
     assert harness.runner.resume(harness.runner.journal.records()[-1], harness).status is OperationStatus.DONE
     assert asked_at[0] - killed_at >= timedelta(minutes=1)
+
+
+def test_a_disk_that_goes_with_its_instance_is_data(harness):
+    disks = (AttachedDisk("local-ssd-0", "local SSD"),)
+    harness.cloud.instances[instance("f")] = Instance(id=instance("f"), power=PowerState.RUNNING, disks=disks)
+    (refusal,) = harness.propose(RetireIntent, "f").plan.refusals
+    assert 'holds local SSD "local-ssd-0", which would be lost' in refusal
+    assert not harness.propose(RetireIntent, "e").plan.refusals

@@ -1,8 +1,9 @@
 """Keeps operations from separating a replica from its node-local data, and from destroying that data, unasked.
 
-The engines say what data is. Only two things allow its loss: `--accept data:NODE`, which has to name the node, and the
-`disposable_volumes` of the node's set. Some data can be traced to its node only while a replica uses it, so its name
-goes into the node's lock before the first eviction, and stays there for any later operation, with any journal.
+The engines say what data is, and a provider adds the disks that go with an instance. Only two things allow its loss:
+`--accept data:NODE`, which has to name the node, and the `disposable_volumes` of the node's set. Some data can be
+traced to its node only while a replica uses it, so its name goes into the node's lock before the first eviction, and
+stays there for any later operation, with any journal.
 """
 
 from collections.abc import Iterator
@@ -31,7 +32,8 @@ def data_at_stake(seen: ObservedState, node: NodeRef) -> str:
     state = seen.cluster.node(node)
     members = seen.reading.group_state.members if seen.reading else ()
     member = None if state else next((member for member in members if member.id in (node.instance, node.id)), None)
-    kept = [volume for volume in seen.cluster.data_on(node, member) if not may_lose_data(seen, node, volume.name)]
+    volumes = (*seen.cluster.data_on(node, member), *_attached_disks(seen, node))
+    kept = [volume for volume in volumes if not may_lose_data(seen, node, volume.name)]
     held = [volume.description for volume in kept if not volume.is_suspected]
     suspected = [volume.description for volume in kept if volume.is_suspected and not _is_cleared(seen, node, volume)]
     return " and ".join(
@@ -45,9 +47,20 @@ def data_to_record_in_lock(seen: ObservedState, node: NodeState) -> tuple[str, .
     return tuple(sorted({*untraced, *(node.lock.data if node.lock else ())}))
 
 
+def _attached_disks(seen: ObservedState, node: NodeRef) -> list[LocalVolume]:
+    """They are made with their instance, so those of one that this operation launched hold nothing older."""
+    answer = seen.answer_for(node)
+    disks = answer.instance.disks if answer and answer.instance and not _is_new(seen, node) else ()
+    return [LocalVolume(f'{disk.kind} "{disk.name}"', disk.name) for disk in disks]
+
+
+def _is_new(seen: ObservedState, node: NodeRef) -> bool:
+    return any(note.member in (node.instance, node.id) for note in seen.history.done(PhaseEntered))
+
+
 def _is_cleared(seen: ObservedState, node: NodeRef, volume: LocalVolume) -> bool:
     """Whether the suspicion is refuted: this operation launched the machine, or found the data on another."""
-    if any(note.member in (node.instance, node.id) for note in seen.history.done(PhaseEntered)):
+    if _is_new(seen, node):
         return True
     state = seen.cluster.node(node)
     if state and state.cordoned is Cordoned.BY_OTHERS:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from muster.forecast.safety_checks import busy_refusals, max_out_refusals, pools_of
 from muster.forecast.time_estimate import time_lines
 from muster.model.observation import AgentLiveness, NodeState
-from muster.model.provider import AZ_REBALANCE, GroupMembership, ZoneSpread
+from muster.model.provider import GroupMembership, ZoneSpread
 from muster.model.step import DeleteMachine, DestroyInstance, NodeRef
 from muster.operations.decision import Decision, Do, Done, Pending, Plan, combine, includes_step, stop, wait
 from muster.operations.node_locks import acquire_node_locks
@@ -180,11 +180,10 @@ def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
 def imbalance_refusals(seen: ObservedState, nodes: Sequence[NodeRef]) -> Iterator[str]:
     for group, spread, zones in _by_group(seen, nodes):
         if (left := spread.without(zones.values())).excess > spread.excess:
-            command = shell("aws", "autoscaling", "suspend-processes", "--auto-scaling-group-name", group)
             yield (
-                f"Without {listed([node.name for node in zones])}, the group {group} would have {left}, and would "
-                "rebalance by terminating machines that were not drained. Retire from its fullest zones, "
-                f"or first run: {command} --scaling-processes {AZ_REBALANCE}"
+                f"Without {listed([node.name for node in zones])}, the group {group.group} would have {left}, and "
+                "would rebalance by terminating machines that were not drained. Retire from its fullest zones, "
+                f"or first run: {group.stop_rebalancing}"
             )
 
 
@@ -200,17 +199,20 @@ def from_fullest_zones(seen: ObservedState, nodes: Sequence[NodeRef]) -> list[No
     return [node for node in nodes if node not in later]
 
 
-def _by_group(seen: ObservedState, nodes: Sequence[NodeRef]) -> Iterator[tuple[str, ZoneSpread, dict[NodeRef, str]]]:
-    """For each group that rebalances: its name, its spread, and the zones of those nodes that are in it."""
+def _by_group(
+    seen: ObservedState, nodes: Sequence[NodeRef]
+) -> Iterator[tuple[GroupMembership, ZoneSpread, dict[NodeRef, str]]]:
+    """For each group that rebalances: the newest membership, its spread, and the zones of those nodes that are in it."""
     groups: defaultdict[tuple[str, str], dict[NodeRef, GroupMembership]] = defaultdict(dict)
     for node in nodes:
         answer = seen.answer_for(node)
         if answer and answer.instance and (membership := answer.instance.membership):
             groups[answer.scope, membership.group][node] = membership
-    for (_, group), members in groups.items():
+    for members in groups.values():
         # Instances are asked about in turn, so the last answer is the newest.
-        if spread := list(members.values())[-1].spread:
-            yield group, spread, {node: membership.zone for node, membership in members.items()}
+        newest = list(members.values())[-1]
+        if newest.spread:
+            yield newest, newest.spread, {node: membership.zone for node, membership in members.items()}
 
 
 @dataclass(frozen=True)

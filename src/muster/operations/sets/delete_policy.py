@@ -18,7 +18,7 @@ from muster.forecast.safety_checks import unaccepted_risks
 from muster.model.intent import RollIntent, ScaleIntent
 from muster.model.note import SurplusChosen
 from muster.model.observation import AgentLiveness, Cordoned
-from muster.model.provider import AZ_REBALANCE, ZoneSpread
+from muster.model.provider import REBALANCING, ZoneSpread
 from muster.model.sets import DeletePolicy, MachinePhase, SetMachine
 from muster.model.step import LaunchInstances, NodeRef
 from muster.operations.decision import Do
@@ -119,7 +119,7 @@ def _rank(view: SetView, machine: SetMachine) -> tuple[float, ...]:
 
 def zone_spread(view: SetView, without: Iterable[SetMachine] = ()) -> ZoneSpread:
     """Of no zone, unless the set rebalances, or will again once this operation ends."""
-    is_rebalanced = AZ_REBALANCE in (*view.group_state.scaling_processes, *suspended_processes(view.seen.history))
+    is_rebalanced = REBALANCING & {*view.group_state.scaling_processes, *suspended_processes(view.seen.history)}
     gone = {machine.id for machine in without}
     zones = (machine.member.zone for machine in view.members if machine.id not in gone)
     return ZoneSpread.of(view.group_state.zones if is_rebalanced else (), zones)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from muster.model.intent import RollIntent, ScaleIntent
 from muster.model.journal import JournalEntry, StepOutcome
 from muster.model.note import WaveStarted
-from muster.model.provider import AZ_REBALANCE, PowerState
+from muster.model.provider import REBALANCING, PowerState
 from muster.model.step import DeleteMachine, DestroyInstance, GrowMachineSet, LaunchInstances, SuspendProcesses
 from muster.operations.decision import START_OVER, Do, Done, Pending, Stop, do, wait
 from muster.operations.observed_state import ObservedState
@@ -23,7 +23,7 @@ def suspend_processes(view: SetView, goal: ScaleIntent | RollIntent) -> Do | Non
     history, processes = view.seen.history, view.group_state.scaling_processes
     if isinstance(goal, ScaleIntent):
         is_shrinking = goal.size < len(view.members) and len(view.group_state.zones) > 1
-        processes = tuple(process for process in processes if is_shrinking and process == AZ_REBALANCE)
+        processes = tuple(process for process in processes if is_shrinking and process in REBALANCING)
     tries = history.attempts(SuspendProcesses)
     is_sure = bool(tries) and tries[-1].outcome is StepOutcome.DONE
     if running := tuple(process for process in processes if not (is_sure and process in suspended_processes(history))):
@@ -37,13 +37,14 @@ def resume_processes(seen: ObservedState) -> Do | Done:
         return Done("")
     view = SetView(seen)
     is_unknown = view.reading.failure and seen.history.entries(DestroyInstance)
-    is_kept = AZ_REBALANCE in held and (is_unknown or delete_policy.is_less_balanced(view))
-    if resumed := tuple(process for process in held if not (is_kept and process == AZ_REBALANCE)):
+    rebalancing = [process for process in held if process in REBALANCING]
+    is_kept = rebalancing and (is_unknown or delete_policy.is_less_balanced(view))
+    if resumed := tuple(process for process in held if not (is_kept and process in rebalancing)):
         return do(SuspendProcesses(view.name, resumed, suspended=False), "This operation suspended them.")
     state = "could not be read" if is_unknown else f"has {delete_policy.zone_spread(view)}"
     return Done(
-        f"{AZ_REBALANCE} stays suspended, since the group of {view.name} {state}, and rebalancing drains nothing. "
-        "Resume that process once the zones are even."
+        f"{listed(rebalancing)} stays suspended, since the group of {view.name} {state}, and rebalancing drains "
+        "nothing. Resume that process once the zones are even."
     )
 
 

@@ -26,6 +26,7 @@ from muster.providers.ec2.aws_responses import (
     provider_id,
     template_version_of,
 )
+from muster.text.wording import shell
 
 _SCALING_PROCESSES = (AZ_REBALANCE, "AlarmNotification", "ScheduledActions")
 _AUTOSCALER_TAGS = "k8s.io/cluster-autoscaler/"
@@ -110,7 +111,9 @@ def membership(group: AutoScalingGroup, asg_instance: AsgInstance) -> GroupMembe
     )
     rebalances = group.runs(AZ_REBALANCE) and len(group.availability_zones) > 1
     spread = ZoneSpread.of(group.availability_zones, counted) if rebalances else None
-    return GroupMembership(group.name, asg_instance.availability_zone, spread)
+    command = ("aws", "autoscaling", "suspend-processes", "--auto-scaling-group-name", group.name)
+    stop_rebalancing = shell(*command, "--scaling-processes", AZ_REBALANCE)
+    return GroupMembership(group.name, asg_instance.availability_zone, spread, stop_rebalancing)
 
 
 def _autoscaler(group: AutoScalingGroup) -> str | None:
