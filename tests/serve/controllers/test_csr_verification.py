@@ -41,6 +41,11 @@ def test_names_and_addresses_match_in_any_spelling():
     assert (request.objection, request.step.instance, request.verifying_set) == (None, "cloud://1", "web")
 
 
+def test_a_dot_that_only_the_request_has_makes_another_name():
+    assert "it asks for a." in judged(UnverifiedIdentity("a", "cloud://1", ("a.",)), machine(has_node=True)).objection
+    assert "no machine" in judged(UnverifiedIdentity("a."), machine()).objection
+
+
 def test_a_terminated_machine_does_not_contest_a_name_that_was_used_again():
     assert (
         judged(UnverifiedIdentity("a"), machine("cloud://0", power=PowerState.TERMINATED), machine()).step.instance

@@ -64,11 +64,12 @@ class CsrVerifier:
 
 
 def _names(machine: SetMachine) -> set[str]:
-    return {_normalised(name) for name in machine.member.names}
+    """As for OpenShift's approver, a machine's name may end in a dot that a request's lacks, but not the reverse."""
+    return {_normalised(form) for name in machine.member.names for form in (name, name.removesuffix("."))}
 
 
 def _normalised(name: str) -> str:
     try:
         return str(ip_address(name))
     except ValueError:
-        return name.lower().removesuffix(".")
+        return name.lower()

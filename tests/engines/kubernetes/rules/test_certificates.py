@@ -5,6 +5,13 @@ from tests.engines.kubernetes.kubectl_json import check, client_csr, machine, no
 from tests.engines.kubernetes.rehearsal.harness import RehearsalHarness
 
 OPENSHIFT = (node("a"), machine("m-a", "a"), node("byo"), machine("m-new", "new", joined=False, age=25))
+DOTTED = (
+    node("a"),
+    machine("m-a", "a", status={"addresses": [{"type": "InternalDNS", "address": "A.Corp."}]}),
+    machine(
+        "m-new", "new", joined=False, age=25, status={"addresses": [{"type": "InternalDNS", "address": "New.Corp."}]}
+    ),
+)
 PLAIN = (node("a"),)
 APPROVE = "muster fix csr/c"
 
@@ -13,7 +20,14 @@ APPROVE = "muster fix csr/c"
     ("fleet", "request_", "code"),
     [
         (OPENSHIFT, serving_csr("c", "a"), "csr-awaiting-approval"),
-        (OPENSHIFT, serving_csr("c", "a", names=["A."]), "csr-awaiting-approval"),
+        (OPENSHIFT, serving_csr("c", "a", names=["A"]), "csr-awaiting-approval"),
+        (OPENSHIFT, serving_csr("c", "a", names=["a."]), "serving-csr-name-mismatch"),
+        (DOTTED, serving_csr("c", "a", names=["a.corp"]), "csr-awaiting-approval"),
+        (DOTTED, client_csr("c", "new.corp"), "csr-awaiting-approval"),
+        (DOTTED, client_csr("c", "NEW.corp"), "csr-awaiting-approval"),
+        (DOTTED, client_csr("c", "new.corp."), "client-csr-unmatched"),
+        (DOTTED, client_csr("c", "new"), "client-csr-unmatched"),
+        (OPENSHIFT, client_csr("c", "A"), "client-csr-unmatched"),
         (OPENSHIFT, serving_csr("c", "a", signerName=None), "csr-awaiting-approval"),
         (OPENSHIFT, serving_csr("c", "a", names=["a", "192.0.2.7"]), "serving-csr-name-mismatch"),
         (OPENSHIFT, serving_csr("c", "a", names=["a", "a@example.invalid"]), "serving-csr-name-mismatch"),

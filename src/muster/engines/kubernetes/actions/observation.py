@@ -173,7 +173,7 @@ def _pending_csrs(cluster: Cluster) -> list[SigningRequest]:
 def _identity_asked(csr: CSR) -> str:
     request = parse_x509_request(csr)
     name = (request.node_name if request else "") or node_name_of_user(csr.spec.username)
-    return f"the {csr.purpose} certificate of {name or csr.spec.username}"
+    return f"the {csr.purpose} certificate of {name.lower() or csr.spec.username}"
 
 
 def _objection(review: CsrReview) -> str | None:

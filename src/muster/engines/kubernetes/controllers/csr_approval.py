@@ -2,6 +2,10 @@
 
 `review_csr` makes the checks of OpenShift's machine approver: the request must be well formed, and a Machine must
 confirm every name in it. Where there is no Machine, `identity_to_confirm` says what a provider would have to confirm.
+
+DNS names match in any letter case, and a Machine's may end in a dot that the request's lacks. A dot that only the
+request has is a mismatch, and a Node's own name must be exact. The sources are pkg/controller/csr_check.go and
+pkg/machinehandler/machinehandler.go of openshift/cluster-machine-approver.
 """
 
 from collections import defaultdict
@@ -123,14 +127,14 @@ def _review_client(csr: CSR, request: X509Request, cluster: Cluster) -> CsrRevie
         return CsrReview(CsrVerdict.NOT_COVERED, f"the controller manager has not approved it for {csr.spec.username}")
     if name in cluster.node_named:
         return CsrReview(CsrVerdict.EXISTING_NODE, f"the Node {name} exists, so only a person may approve it")
-    if name.partition(".")[0] == "localhost":
+    if name.lower().partition(".")[0] == "localhost":
         return CsrReview(CsrVerdict.UNMATCHED, "the host has no name of its own")
     for kind in ("Node", "Machine"):
         if not cluster.is_complete(kind):
             return _unread(kind)
     if not cluster.machines:
         return CsrReview(CsrVerdict.BY_HAND, "the cluster has no Machines, so each new host is approved by hand")
-    return _match(csr, name, cluster.machines_called.get(name, ()))
+    return _match(csr, name, cluster.machines_called.get(name.lower(), ()))
 
 
 def _sent_by_another(csr: CSR, name: str) -> str:
@@ -167,17 +171,14 @@ def _why_not_matching(csr: CSR, machine: Machine) -> str | None:
 
 def _not_among(request: X509Request, addresses: Iterable[Address]) -> list[str]:
     given = [address for address in addresses if address.address]
-    hosts = {_host(entry.address) for entry in given if entry.type in ("InternalDNS", "ExternalDNS", "Hostname")}
+    hosts = {entry.address.lower() for entry in given if entry.type in ("InternalDNS", "ExternalDNS", "Hostname")}
+    hosts |= {host.removesuffix(".") for host in hosts}
     ips = {_ip(entry.address) for entry in given if entry.type in ("InternalIP", "ExternalIP")}
     return [
-        *(name for name in request.dns_names if _host(name) not in hosts),
+        *(name for name in request.dns_names if name.lower() not in hosts),
         *(address for address in request.ip_addresses if address not in ips),
         *request.other_names,
     ]
-
-
-def _host(name: str) -> str:
-    return name.lower().removesuffix(".")
 
 
 def _ip(address: str) -> str:

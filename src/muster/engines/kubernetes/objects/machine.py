@@ -98,9 +98,11 @@ class Machine(NamespacedSubject, frozen=True):
 
     @property
     def internal_names(self) -> tuple[str, ...]:
-        """The names under which its node may join."""
+        """The names under which its node may join, in lower case, as a kubelet writes its own."""
         return tuple(
-            address.address for address in self.status.addresses if address.type == "InternalDNS" and address.address
+            address.address.lower().removesuffix(".")
+            for address in self.status.addresses
+            if address.type == "InternalDNS" and address.address
         )
 
     @property
