@@ -136,6 +136,7 @@ class _Competition:
     ) -> None:
         self._free, self._count, self._nodes = free, count, list(members(nodes))
         self._costs: dict[Requests, Sequence[float]] = {}
+        self._with_room: dict[Requests, NodeSet] = {}
         sizes = {rival.requests for rival in rivals}
         self._steps = defaultdict[str, int](int)
         """Whatever arrives on a node takes a multiple of this."""
@@ -175,6 +176,12 @@ class _Competition:
                     elif step and (cost := (left // step + 1) * step * price) < costs[node]:
                         costs[node] = cost
         return self._costs[requests]
+
+    def with_room(self, requests: Requests) -> NodeSet:
+        """In a full cluster they are few, and the others add nothing to any sum."""
+        if requests not in self._with_room:
+            self._with_room[requests] = node_set(filter(self.costs(requests).__getitem__, self._nodes))
+        return self._with_room[requests]
 
 
 def _median_above_zero(amounts: Iterable[int]) -> int:
@@ -230,18 +237,25 @@ class _Group:
                 yield demand
 
     def _has_room(self, demand: Demand, zone: NodeSet, gone: NodeSet, load: float) -> bool:
-        competition, hosts = self._competition, node_set(demand.hosts)
-        costs, must_move = competition.costs(demand.requests), hosts & gone
-        open_nodes = members(demand.suitable & zone & ~gone & ~node_set(demand.conflicts))
-        ranks = {node: rank for rank, node in enumerate(sorted(open_nodes, key=costs.__getitem__))}
+        competition, hosts, taken = self._competition, node_set(demand.hosts), node_set(demand.conflicts)
+        must_move, possible = hosts & gone, demand.possible & zone & ~self._out
+        may_be_lost = (hosts | demand.reach if must_move or not hosts else hosts) & ~gone
+        if not must_move and possible.bit_count() <= 1:
+            # To lose a node is no worse than today if no other has room today.
+            may_be_lost &= ~possible if possible else 0
+        if not may_be_lost:
+            return not must_move
+        costs = competition.costs(demand.requests)
+        open_nodes = demand.suitable & zone & ~gone & ~taken & competition.with_room(demand.requests)
+        ranks = {node: rank for rank, node in enumerate(sorted(members(open_nodes), key=costs.__getitem__))}
         cheapest = list(accumulate(map(costs.__getitem__, ranks), initial=0.0))
         conflicts = sum(count for node, count in demand.conflicts.items() if gone >> node & 1)
         conflicts -= bool(hosts) and demand.conflicts_with_itself
         load -= competition.weights.get(demand.requests, 0) if hosts else 0
-        possible = demand.possible & zone & ~self._out
-        for lost in members((hosts | demand.reach if must_move or not hosts else hosts) & ~gone):
-            if not (must_move or possible & ~(1 << lost)):
-                continue
+        # A lost node that has neither room nor a conflict only adds its load.
+        if cheapest[max(0, len(ranks) - max(0, conflicts))] > load + competition.heaviest + _ROUNDING:
+            may_be_lost &= open_nodes | taken
+        for lost in members(may_be_lost):
             # The conflicts close the costliest nodes. If the lost node is one of those, they close one more.
             left = len(ranks) - max(0, conflicts + demand.conflicts.get(lost, 0))
             cost = cheapest[max(0, left)]
@@ -249,7 +263,7 @@ class _Group:
                 cost = cost - costs[lost] if ranks[lost] < left else cheapest[left - 1]
             if cost <= load + competition.loads[lost] + _ROUNDING:
                 return False
-        return not must_move or bool(ranks)
+        return True
 
 
 def _lack_of_room(demand: Demand, gone: NodeSet) -> str:
