@@ -82,6 +82,14 @@ rules:
     verbs: [list, watch]
     resources:
       - endpointslices
+  - apiGroups: ["fence-agents-remediation.medik8s.io"]
+    verbs: [list, watch]
+    resources:
+      - fenceagentsremediations
+  - apiGroups: ["infrastructure.cluster.x-k8s.io"]
+    verbs: [list, watch]
+    resources:
+      - metal3remediations
   - apiGroups: ["karpenter.sh"]
     verbs: [list, watch]
     resources:
@@ -120,6 +128,10 @@ rules:
     verbs: [list, watch]
     resources:
       - clusterresourcequotas
+  - apiGroups: ["remediation.medik8s.io"]
+    verbs: [list, watch]
+    resources:
+      - nodehealthchecks
   - apiGroups: ["resource.k8s.io"]
     verbs: [list, watch]
     resources:
@@ -132,6 +144,10 @@ rules:
     verbs: [list, watch]
     resources:
       - priorityclasses
+  - apiGroups: ["self-node-remediation.medik8s.io"]
+    verbs: [list, watch]
+    resources:
+      - selfnoderemediations
   - apiGroups: ["storage.k8s.io"]
     verbs: [list, watch]
     resources:

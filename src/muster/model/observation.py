@@ -37,6 +37,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     lock: NodeLock | None = None
     busy: str | None = None
     """What another controller is doing to it, such as `the machine config operator is updating it`."""
+    remediation: str | None = None
+    """Says who is rebooting it for a health check. Its machine may be off now, and on a moment later."""
     troubles: tuple[str, ...] = ()
     """What keeps it from being healthy, each in words that stay the same: its agent, its drivers, and those of its
     system workloads that could run in its present state."""
@@ -132,6 +134,8 @@ class MachineState(Struct, frozen=True, kw_only=True):
     cannot_skip_drain: str | None = None
     cannot_delete: str | None = None
     """Why deleting it would hang, or cost another Machine."""
+    remediation: str | None = None
+    """As for a node. Its Node may have been deleted on purpose."""
     set_name: str | None = None
     deleted_first: tuple[MachineRef, ...] = ()
     """Failed or marked Machines that its MachineSet could take instead, unless they are deleted with it."""

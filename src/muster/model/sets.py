@@ -78,6 +78,8 @@ class SetMachine(Struct, frozen=True, kw_only=True):
     ref: NodeRef
     """Its node, or what stands for the node that it does not have."""
     node: NodeState | None
+    remediation: str | None = None
+    """For a Machine without a Node: who is rebooting it for a health check."""
     replicas: int = 0
     """Without the system's. Counted only for a `SetState`."""
 

@@ -24,6 +24,8 @@ class NodeRecord(Struct, frozen=True):
     """The provider ID that it claims."""
     is_heard: bool
     """The engine has not given up on its agent."""
+    is_remediated: bool = False
+    """A health check is having it rebooted, so its machine may be off on purpose."""
 
 
 class NodeRecords(Struct, frozen=True):

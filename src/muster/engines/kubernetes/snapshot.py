@@ -12,6 +12,7 @@ from muster.engines.common.upgrades import UPGRADE
 from muster.engines.common.why import answer_why, diagnosis_of
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.cluster_view import ClusterView
+from muster.engines.kubernetes.controllers.node_remediation import REMEDIATORS
 from muster.engines.kubernetes.controllers.workloads import Owners
 from muster.engines.kubernetes.forecast.forecaster import Forecaster
 from muster.engines.kubernetes.input.pastes.pasted_evidence import PastedEvidence
@@ -53,6 +54,8 @@ _ASKED_FOR_BY_RULES = (
     "ClusterVersion",
     "ClusterOperator",
     "MachineConfigPool",
+    "NodeHealthCheck",
+    *REMEDIATORS,
 )
 _FOR_WEBHOOKS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Service", "EndpointSlice")
 _FOR_NEW_NODES = ("NodePool", "AutoscalerStatus", "ClusterAutoscaler")
@@ -119,9 +122,15 @@ class Snapshot:
         return dataclasses.replace(self, inputs=inputs or self.inputs)
 
     def node_records(self) -> NodeRecords:
-        cluster = self.cluster
+        cluster, context = self.cluster, RuleContext(self.cluster)
         records = (
-            NodeRecord(node.subject, node.spec.provider_id or None, not node.is_silent) for node in cluster.nodes
+            NodeRecord(
+                node.subject,
+                node.spec.provider_id or None,
+                not node.is_silent,
+                is_remediated=context.remediators.under_way(node, context.machines_on(node)) is not None,
+            )
+            for node in cluster.nodes
         )
         return NodeRecords(tuple(records), None if cluster.is_complete("Node") else cluster.unread("Node"))
 

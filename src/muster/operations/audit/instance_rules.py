@@ -50,7 +50,8 @@ class AuditContext(Struct, frozen=True, kw_only=True, dict=True):
         return [machine for machine in self.listed if machine.member.id not in self.claimed]
 
     def answered(self) -> Iterator[tuple[NodeRecord, InstanceLookup]]:
-        return ((node, answer) for node in self.records.nodes if (answer := self.answers.get(node.instance or "")))
+        nodes = (node for node in self.records.nodes if not node.is_remediated)
+        return ((node, answer) for node in nodes if (answer := self.answers.get(node.instance or "")))
 
 
 @rule("instance-gone", Severity.WARNING, about=["instance", "node"])

@@ -154,6 +154,8 @@ def _second_source(seen: ObservedState, remedy: PurgeRemediation | ReleaseRemedi
 
 def _refusal(seen: ObservedState, remedy: PurgeRemediation | ReleaseRemediation) -> str | None:
     ref, node = remedy.node, seen.cluster.node(remedy.node)
+    if node and node.remediation:
+        return f"Leaving {ref.name} alone: {node.remediation}."
     if node and node.agent is AgentLiveness.ALIVE:
         return f"The agent of {ref.name} was heard from just now, so its machine is not off."
     if node and node.agent is AgentLiveness.UNSURE and node.answers and (count := len(seen.cluster.replicas_on(ref))):

@@ -212,6 +212,7 @@ class SetView:
         lasted = cluster.now - since if since else None
         is_timed = not is_healthy and (is_new or phase is not MachinePhase.RUNNING)
         is_late = is_timed and lasted is not None and lasted >= _deadline(phase, self.policy.health)
+        nodeless = cluster.machine_of(ref) if self.reading.is_machine_set and not node else None
         return SetMachine(
             member=member,
             phase=phase,
@@ -220,6 +221,7 @@ class SetView:
             trouble=trouble,
             ref=ref,
             node=node,
+            remediation=nodeless.remediation if nodeless else None,
         )
 
     def _signal(self, member: GroupMember, node: NodeState | None, *, is_new: bool) -> tuple[MachineSignal, str | None]:

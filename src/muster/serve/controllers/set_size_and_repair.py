@@ -82,7 +82,7 @@ def _why_not_repair(state: SetState, machine: SetMachine) -> str | None:
         return "it is cordoned"
     if machine.node and machine.node.agent is AgentLiveness.SILENT and _is_otherwise_healthy(machine):
         return "its heartbeat is late, but neither the cluster nor its provider says that it is down"
-    return machine.node.busy if machine.node else None
+    return machine.node.busy if machine.node else machine.remediation
 
 
 def _is_otherwise_healthy(machine: SetMachine) -> bool:

@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from heapq import nsmallest
 
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
+from muster.engines.kubernetes.controllers.machine_controller import skips_missing_node
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
+from muster.engines.kubernetes.controllers.node_remediation import METAL3
 from muster.engines.kubernetes.controllers.openshift_release import ReleaseRange, release_from
-from muster.engines.kubernetes.objects.kinds import owner_of
+from muster.engines.kubernetes.objects.kinds import KINDS, owner_of
 from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine, MachineSet
 from muster.engines.kubernetes.objects.node import Node
 from muster.model.observation import MachineState
@@ -136,14 +138,14 @@ def deletion_rivals(index: ObjectIndex, machine: Machine) -> list[Machine]:
 def is_deleted_first(index: ObjectIndex, machine: Machine) -> bool:
     if _has_failed(machine) or machine.metadata.annotations.get(DELETE_FIRST[1]):
         return True
-    return is_marked_for_deletion(machine) and _release(index).at_least((4, 12)) is not False
+    return is_marked_for_deletion(machine) and release_of(index).at_least((4, 12)) is not False
 
 
 def _has_failed(machine: Machine) -> bool:
     return bool(machine.status.phase == "Failed" or machine.status.error_reason or machine.status.error_message)
 
 
-def _release(index: ObjectIndex) -> ReleaseRange:
+def release_of(index: ObjectIndex) -> ReleaseRange:
     versions, operators = index.tables["ClusterVersion"], index.tables["ClusterOperator"]
     return index.nodes.derived(
         ("release", versions.version, operators.version),
@@ -172,8 +174,19 @@ def machine_state(index: ObjectIndex, machine: Machine, now: datetime) -> Machin
         cannot_skip_drain=cannot_skip_drain(index, machine),
         cannot_delete=cannot_delete(index, machine, now),
         deleted_first=tuple(map(_machine_ref, deletion_rivals(index, machine))),
+        remediation=_remediation(index, machine),
         set_name=set_name(index, machine_set) if machine_set else None,
     )
+
+
+def _remediation(index: ObjectIndex, machine: Machine) -> str | None:
+    node = node_of(index, machine)
+    if found := index.remediators.under_way(node, [machine]):
+        return str(found)
+    could_be = machine.is_bare_metal and machine.node_name and not (node or machine.is_deleting)
+    if could_be and index.missing_kinds.get(METAL3):
+        return f"Metal3 may be remediating it, and {KINDS[METAL3].plural} could not be read"
+    return None
 
 
 def cannot_skip_drain(index: ObjectIndex, machine: Machine) -> str | None:
@@ -187,6 +200,8 @@ def cannot_skip_drain(index: ObjectIndex, machine: Machine) -> str | None:
         return f"not all {unread.needs} were read"
     if node := node_of(index, machine):
         return f"its Node {node.name} exists"
+    if skips_missing_node(release_of(index), machine):
+        return "its controller does not wait for a missing Node"
     bound = [pod for pod in index.pods_on(machine.node_name) if not pod.is_finished] if machine.node_name else []
     if bound and not is_off(machine):
         return f"{bound[0].subject} is still bound to its Node, and may be running"
@@ -199,6 +214,8 @@ def cannot_delete(index: ObjectIndex, machine: Machine, now: datetime) -> str | 
         return "it is in the control plane, and its etcd member must be replaced first"
     if machine.is_paused_or_migrating:
         return _PAUSED
+    if remediation := _remediation(index, machine):
+        return remediation
     if held := [hook.name for hook in (*hooks.pre_drain, *hooks.pre_terminate)]:
         return f"the hook {listed(held)} would hold it"
     if node and machine not in machines_of(index, ref_of(node)):
@@ -222,7 +239,7 @@ def _cannot_shrink(index: ObjectIndex, machine: Machine, machine_set: MachineSet
         return f"{name} cannot be made smaller: {reason}"
     if (count := remaining_count(index, machine_set)) != spec.replicas:
         return f"{name} has {counted(count, 'Machine')} and wants {spec.replicas}, so it is changing"
-    can_tie = spec.delete_policy == "Oldest" and not _release(index).at_least((4, 14))
+    can_tie = spec.delete_policy == "Oldest" and not release_of(index).at_least((4, 14))
     for other in _two_oldest(index, machine_set) if can_tie else ():
         if other.name != machine.name and now - (other.metadata.creation_timestamp or now) > _AGE_TO_TIE:
             return f"{name} could take {other.name} instead, which is over a year old; set its deletePolicy to Random"

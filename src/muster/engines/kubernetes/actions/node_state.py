@@ -26,17 +26,24 @@ def find_node(index: ObjectIndex, ref: NodeRef) -> Node | None:
 def node_state(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) -> NodeState:
     lease = index.lease(node.name, now)
     renewed = lease.spec.renew_time if lease else None
+    remediation = remediation_of(index, node)
     return NodeState(
         ref=ref_of(node),
         agent=agent_of(index, node, now, stale),
         cordoned=cordon_of(node),
         lock=lock_of(node),
-        busy=next(_other_work(index, node), None),
+        busy=remediation or next(_other_work(index, node), None),
+        remediation=remediation,
         troubles=tuple(dict.fromkeys(_problems(index, node))),
         boot_id=node.status.node_info.boot_id or None,
         heartbeat=renewed.isoformat() if renewed else None,
         is_released=has_out_of_service_taint(node),
     )
+
+
+def remediation_of(index: ObjectIndex, node: Node) -> str | None:
+    found = index.remediators.under_way(node, machines_of(index, ref_of(node)))
+    return str(found) if found else None
 
 
 def has_out_of_service_taint(node: Node) -> bool:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar, cast
 
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.controllers.node_remediation import REMEDIATORS, Remediators
 from muster.engines.kubernetes.objects.cel_policy import Binding, Policy
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.kinds import KINDS, ApiObject
@@ -128,6 +129,11 @@ class ObjectIndex:
     def version(self) -> int:
         """Grows with every change to an object."""
         return sum(table.version for table in self.tables.values())
+
+    @property
+    def remediators(self) -> Remediators:
+        requests = {kind: self.tables[kind].all() for kind in REMEDIATORS}
+        return Remediators(requests, self.tables["NodeHealthCheck"].all())
 
     def unread(self, kind: str) -> Unknown | None:
         return Cluster(missing_kinds=self.missing_kinds).unread(kind) if kind in self.missing_kinds else None

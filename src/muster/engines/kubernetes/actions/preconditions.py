@@ -17,7 +17,7 @@ from muster.engines.kubernetes.actions.node_locks import (
     with_cordon,
     with_lock,
 )
-from muster.engines.kubernetes.actions.node_state import agent_of, find_node, has_out_of_service_taint
+from muster.engines.kubernetes.actions.node_state import agent_of, find_node, has_out_of_service_taint, remediation_of
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity
 from muster.engines.kubernetes.controllers.csr_approval import CsrVerdict, identity_to_confirm, review_csr
 from muster.engines.kubernetes.objects.csr import CSR, parse_x509_request
@@ -135,7 +135,9 @@ def silent_node(
     """The Node to release or remove."""
     if (node := find_node(index, ref)) is None:
         return None
-    require_own_lock(node, operation)
+    lock = require_own_lock(node, operation)
+    if not lock.destroying and (remediation := remediation_of(index, node)):
+        raise StepRefusedError(f"Leaving {node.name} alone: {remediation}.")
     if agent_of(index, node, now, thresholds.stale_lease) is AgentLiveness.ALIVE:
         raise StepRefusedError(f"The kubelet of {node.name} has just renewed its Lease.")
     return node

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 
-from muster.engines.kubernetes.actions.machine_state import machine_state
+from muster.engines.kubernetes.actions.machine_state import machine_state, release_of
+from muster.engines.kubernetes.actions.node_state import remediation_of
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
 from muster.engines.kubernetes.controllers.csr_approval import CsrVerdict, review_csr
+from muster.engines.kubernetes.controllers.machine_controller import ASSUMED_RELEASE, skips_missing_node
 from muster.engines.kubernetes.objects.csr import CSR, parse_x509_request
 from muster.engines.kubernetes.objects.machine import Machine
 from muster.engines.kubernetes.objects.node import Node
@@ -27,6 +29,8 @@ def remediation_for(index: ObjectIndex, now: datetime, finding: Finding, subject
     # Its chain shows one node's pods, which need not be those of the node that was named.
     if "mass-unreachable" in finding.codes:
         return _manual(finding)
+    if "remediation-in-progress" in finding.codes or _is_remediated(index, finding.subject):
+        return ManualRemediation(f"{finding.subject} is being remediated. {finding.summary}", _advice(finding))
     if finding.code == "superseded-node" and (node := index.nodes.at(finding.subject)):
         return PurgeRemediation(ref_of(node), _successor(index, node))
     if finding.code == "machine-node-gone" and (machine := index.machines.at(finding.subject)):
@@ -38,6 +42,11 @@ def remediation_for(index: ObjectIndex, now: datetime, finding: Finding, subject
     if finding.code in _APPROVABLE and (csr := index.csrs.at(request)) and csr.is_pending:
         return _approve(index, now, csr, finding)
     return _manual(finding)
+
+
+def _is_remediated(index: ObjectIndex, subject: str) -> bool:
+    node = index.nodes.at(subject)
+    return bool(node and remediation_of(index, node))
 
 
 def _successor(index: ObjectIndex, old: Node) -> str | None:
@@ -57,6 +66,8 @@ def _skip_drain(index: ObjectIndex, now: datetime, machine: Machine, finding: Fi
     if machine.spec.lifecycle_hooks.pre_terminate:
         return _manual(finding, f"A hook would still hold {machine.subject} if its drain were skipped.")
     summary = f"Skip the drain of {machine.subject}. Its controller will then destroy {state.instance}."
+    if skips_missing_node(release_of(index), machine) is None:
+        summary += f" This assumes {ASSUMED_RELEASE}. On a later release it changes nothing: check the controller."
     return StepRemediation(SkipMachineDrain(state.ref), summary)
 
 
@@ -74,10 +85,11 @@ def _approve(index: ObjectIndex, now: datetime, csr: CSR, finding: Finding) -> R
 
 
 def _manual(finding: Finding, why: str | None = None) -> ManualRemediation:
+    retire = f"If the machine is not coming back: {shell('muster', 'retire', finding.subject)}"
+    steps = _advice(finding, retire) if finding.code == "node-down" else _advice(finding)
+    return ManualRemediation(why or f"{finding.subject} needs a person. {finding.summary}", steps)
+
+
+def _advice(finding: Finding, *more: str) -> tuple[str, ...]:
     remedy = finding.remedy
-    steps = [remedy.summary]
-    if finding.code == "node-down":
-        steps.append(f"If the machine is not coming back: {shell('muster', 'retire', finding.subject)}")
-    if remedy.confirm:
-        steps.append(f"Confirm with: {remedy.confirm}")
-    return ManualRemediation(why or f"{finding.subject} needs a person. {finding.summary}", tuple(steps))
+    return (remedy.summary, *more, *([f"Confirm with: {remedy.confirm}"] if remedy.confirm else ()))

@@ -31,6 +31,7 @@ from muster.engines.kubernetes.objects.node_autoscalers import (
     ClusterAutoscaler,
     KarpenterPool,
 )
+from muster.engines.kubernetes.objects.node_remediation import NodeHealthCheck, RemediationRequest
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.objects.workload import Autoscaler, PodDisruptionBudget, VirtualMachine, Workload
 from muster.text.wording import shell
@@ -43,7 +44,8 @@ SAME_GROUP = {"extensions": "apps", "events.k8s.io": ""}
 """Groups that serve the objects of another too. `extensions` did until Kubernetes 1.16."""
 DEVICE_API = "resource.k8s.io"
 _KARPENTER = "karpenter.sh"
-_OPTIONAL_GROUPS = (".openshift.io", "keda.sh", "kubevirt.io", _KARPENTER, LONGHORN, CLUSTER_API, DEVICE_API)
+_MEDIK8S = "medik8s.io"
+_OPTIONAL_GROUPS = (".openshift.io", "keda.sh", "kubevirt.io", _MEDIK8S, _KARPENTER, LONGHORN, CLUSTER_API, DEVICE_API)
 _ABBREVIATED = {"CertificateSigningRequest": "csr", "PodDisruptionBudget": "pdb"}
 
 
@@ -259,6 +261,18 @@ class ObjectsByKind:
         Kind("ClusterApiCluster", CLUSTER_API, version="v1beta2", namesake_of="Cluster")
     )
     drain_rules: tuple[MachineDrainRule, ...] = _holds(Kind("MachineDrainRule", CLUSTER_API, version="v1beta2"))
+    metal3_remediations: tuple[RemediationRequest, ...] = _holds(
+        Kind("Metal3Remediation", f"infrastructure.{CLUSTER_API}", version="v1beta1")
+    )
+    self_node_remediations: tuple[RemediationRequest, ...] = _holds(
+        Kind("SelfNodeRemediation", f"self-node-remediation.{_MEDIK8S}", version="v1alpha1")
+    )
+    fence_agents_remediations: tuple[RemediationRequest, ...] = _holds(
+        Kind("FenceAgentsRemediation", f"fence-agents-remediation.{_MEDIK8S}", version="v1alpha1")
+    )
+    node_health_checks: tuple[NodeHealthCheck, ...] = _holds(
+        Kind("NodeHealthCheck", f"remediation.{_MEDIK8S}", namespaced=False, version="v1alpha1")
+    )
     csrs: tuple[CSR, ...] = _holds(Kind("CertificateSigningRequest", "certificates.k8s.io", namespaced=False))
     events: tuple[Event, ...] = _holds(Kind("Event", "", only_where=f"reason={FAILED_CREATE}"))
     versions: tuple[openshift_upgrade.ClusterVersion, ...] = _holds(Kind("ClusterVersion", _CONFIG, namespaced=False))

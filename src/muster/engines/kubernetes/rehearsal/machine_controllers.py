@@ -3,7 +3,7 @@
 A set that grows creates Machines. Deleting a Machine drains its node, destroys the instance and removes the Node.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import timedelta
@@ -13,10 +13,12 @@ from itertools import chain, count
 from msgspec.structs import replace
 
 from muster.engines.common.simulated_clock import SimulatedClock
-from muster.engines.kubernetes.actions.machine_state import counted_by
+from muster.engines.kubernetes.actions.machine_state import counted_by, release_of
 from muster.engines.kubernetes.actions.node_locks import with_cordon
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.controllers.drainers import machine_controller
+from muster.engines.kubernetes.controllers.machine_controller import skips_missing_node
 from muster.engines.kubernetes.controllers.node_pools import NodeTemplate, suited_daemon_pods
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine, MachineSet, MachineSpec, MachineStatus
@@ -87,10 +89,16 @@ class NodeRegistration:
 
 
 class SimulatedMachineController:
-    def __init__(self, nodes: NodeLifecycle, pods: PodLifecycle, registration: NodeRegistration) -> None:
+    """It plays the cluster's release, and an old one if that is unknown."""
+
+    def __init__(
+        self, nodes: NodeLifecycle, pods: PodLifecycle, registration: NodeRegistration, stalled: Container[str]
+    ) -> None:
+        """`stalled` holds the Machines that the real controller should have finished. Nothing shows that it will."""
         self._nodes, self._pods, self._registration = nodes, pods, registration
         self._store, self._clock = pods.store, pods.clock
-        self._draining = dict.fromkeys(machine.subject for machine in pods.store.machines.all() if machine.is_deleting)
+        deleting = (machine.subject for machine in pods.store.machines.all() if machine.is_deleting)
+        self._draining = dict.fromkeys(subject for subject in deleting if subject not in stalled)
 
     def delete(self, machine: Machine) -> None:
         self._registration.turn_off(machine.spec.provider_id)
@@ -112,9 +120,10 @@ class SimulatedMachineController:
     def _is_drained(self, machine: Machine) -> bool:
         if machine.is_drained or SKIP_DRAIN in machine.metadata.annotations or not machine.node_name:
             return True
+        if machine.spec.lifecycle_hooks.pre_drain:
+            return False
         node = self._store.nodes.get(machine.node_name)
-        # Like the real controller, it tries for ever to drain a Node that does not exist.
-        return node is not None and not machine.spec.lifecycle_hooks.pre_drain and self._drain(node)
+        return self._drain(node) if node else bool(skips_missing_node(release_of(self._store), machine))
 
     def _drain(self, node: Node) -> bool:
         if not node.spec.unschedulable:
@@ -123,7 +132,8 @@ class SimulatedMachineController:
         for pod in left:
             with suppress(StepRefusedError):
                 self._pods.evict(pod)
-        return not left
+        skips_dead_pods = node.is_silent and machine_controller(release_of(self._store)).waits_past_grace
+        return all(skips_dead_pods and pod.is_terminating for pod in left)
 
     def _finish(self, machine: Machine) -> None:
         if node := self._store.nodes.get(machine.node_name):

@@ -24,6 +24,8 @@ from muster.engines.kubernetes.rehearsal.node_lifecycle import NodeLifecycle
 from muster.engines.kubernetes.rehearsal.pod_lifecycle import PodLifecycle
 from muster.engines.kubernetes.rehearsal.simulated_autoscaler import SimulatedAutoscaler
 from muster.engines.kubernetes.rehearsal.workload_controllers import WorkloadControllers
+from muster.engines.kubernetes.rules.context import RuleContext
+from muster.engines.kubernetes.rules.machine_deletion import abandoned_machines
 from muster.model import step as steps
 from muster.model.step import ClusterStep, NodeRef
 from muster.model.thresholds import Thresholds
@@ -47,7 +49,8 @@ class SimulatedCluster:
         self._controllers = WorkloadControllers(pods)
         self._nodes = NodeLifecycle(pods)
         self._registration = NodeRegistration(cluster, store, clock, self._nodes)
-        self._machines = SimulatedMachineController(self._nodes, pods, self._registration)
+        stalled = abandoned_machines(RuleContext(cluster, thresholds))
+        self._machines = SimulatedMachineController(self._nodes, pods, self._registration, stalled)
         self._machine_sets = SimulatedMachineSetController(store, clock, self._registration)
         self._autoscaler = SimulatedAutoscaler(cluster, pods, self._registration)
         self._seen = store.version

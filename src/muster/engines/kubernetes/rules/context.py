@@ -8,14 +8,20 @@ from muster.engines.common.findings import RuleResults, apply_rules
 from muster.engines.common.rule_discovery import declared_rules
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.csr_approval import UnissuedCsr, unissued_csrs
+from muster.engines.kubernetes.controllers.node_remediation import REMEDIATORS, Remediators
+from muster.engines.kubernetes.controllers.openshift_release import ReleaseRange, openshift_release
 from muster.engines.kubernetes.controllers.workloads import Owners
+from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.csr import CSR, CertificatePurpose, parse_x509_request
+from muster.engines.kubernetes.objects.kinds import KINDS
+from muster.engines.kubernetes.objects.machine import Machine
+from muster.engines.kubernetes.objects.node import Node
 from muster.engines.kubernetes.rules.budget_refusals import BudgetRefusal, persistent_refusals
 from muster.engines.kubernetes.rules.drains_in_progress import DrainInProgress, find_drains
 from muster.engines.kubernetes.rules.failing_workloads import FailingWorkloads
 from muster.engines.kubernetes.scheduler.fleet import Fleet
 from muster.engines.kubernetes.scheduler.unschedulable_pods import UnschedulablePods, overdue_pods, unplaced_workloads
-from muster.grouping import group_by_each
+from muster.grouping import group_by, group_by_each
 from muster.model.thresholds import Thresholds
 
 
@@ -50,6 +56,26 @@ class RuleContext:
     def drains(self) -> Mapping[str, DrainInProgress]:
         """By node name."""
         return {drain.node.name: drain for drain in find_drains(self.cluster, self.owners.workloads)}
+
+    @cached_property
+    def release(self) -> ReleaseRange:
+        """That of OpenShift's Machine controller."""
+        return openshift_release(self.cluster)
+
+    @cached_property
+    def remediators(self) -> Remediators:
+        requests = {kind: getattr(self.cluster, KINDS[kind].field) for kind in REMEDIATORS}
+        return Remediators(requests, self.cluster.node_health_checks)
+
+    def machines_on(self, node: Node) -> Sequence[Machine | ClusterApiMachine]:
+        """Cluster API's Nodes may be another cluster's, so a name is not enough for its Machines."""
+        same = self._cluster_api_machines.get((node.name, node.spec.provider_id), ()) if node.spec.provider_id else ()
+        return (*self.cluster.machines_of.get(node.name, ()), *same)
+
+    @cached_property
+    def _cluster_api_machines(self) -> Mapping[tuple[str, str], Sequence[ClusterApiMachine]]:
+        machines = self.cluster.cluster_api_machines
+        return group_by(machines, lambda machine: (machine.node_name, machine.spec.provider_id))
 
     @cached_property
     def refusals(self) -> tuple[BudgetRefusal, ...]:

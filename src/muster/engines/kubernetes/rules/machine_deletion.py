@@ -5,6 +5,11 @@ from datetime import timedelta
 
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.creation_failures import newest_events
+from muster.engines.kubernetes.controllers.machine_controller import (
+    ASSUMED_RELEASE,
+    SKIPS_LOST_NODES,
+    skips_missing_node,
+)
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.event import FAILED_DELETE
@@ -34,6 +39,7 @@ _ONE_INSTALL = timedelta(minutes=5)
 """Machines that were created this close together are siblings, and neither replaces the other."""
 _JOIN_FAULTS = ("machine-failed", "machine-provisioning-stuck", "machine-never-joined")
 _CONDITIONS = ("Drained", "Deleting", "DrainingSucceeded")
+_SETS_DRAINED = (4, 12)
 _SLOW_DRAIN = timedelta(hours=6)
 _KINDS_NEEDED = ("Node", "Pod", "PodDisruptionBudget")
 
@@ -54,12 +60,16 @@ def _stage(machine: AnyMachine, context: RuleContext, *, has_provider_error: boo
     else:
         drain = context.drains.get(machine.node_name) if machine.stage is DeletionStage.DRAIN else None
         is_empty = drain is not None and drain.node.spec.unschedulable and not drain.pods
-        is_unreported = (
-            is_empty and context.cluster.is_complete("Pod") and not find_condition(machine.conditions, "Drained")
-        )
+        is_over = (is_empty and context.cluster.is_complete("Pod")) or _skips_its_missing_node(machine, context)
+        is_unreported = is_over and not find_condition(machine.conditions, "Drained")
     if is_unreported and machine.hooks.pre_terminate:
         return DeletionStage.PRE_TERMINATE
     return DeletionStage.INSTANCE if is_unreported and has_provider_error else machine.stage
+
+
+def _skips_its_missing_node(machine: Machine, context: RuleContext) -> bool:
+    is_gone = machine.stage is DeletionStage.DRAIN and context.cluster.lacks_node(machine.node_name)
+    return is_gone and bool(skips_missing_node(context.release, machine))
 
 
 @rule("machine-hook-held", Severity.WARNING, about=["machine", "machineset"])
@@ -212,9 +222,12 @@ def _held_drain_fault(
         advice = f"Finish the work on {listed(peers)}, and uncordon."
     else:
         return None
+    has_only_dead_pods = {code for code, _ in causes} == {"terminating-on-dead-node"} and isinstance(machine, Machine)
+    is_assumed = has_only_dead_pods and context.release.at_least(SKIPS_LOST_NODES) is None
+    assumption = f" This assumes {ASSUMED_RELEASE}: later ones do not wait for such pods." if is_assumed else ""
     return Fault(
         machine.subject,
-        f"Its deletion has waited {format_duration(waited)}, because the drain of {name} is held.",
+        f"Its deletion has waited {format_duration(waited)}, because the drain of {name} is held.{assumption}",
         (evidence, *failing_conditions(machine, *_CONDITIONS)),
         machine_remedy(machine, advice),
         severity=None if causes else Severity.WARNING,
@@ -238,7 +251,7 @@ def deletion_stalled_without_visible_cause(context: RuleContext) -> Iterator[Fau
     A drain with pods left to move is given six hours, as in OpenShift's own alert. A paused Machine is not reported.
     """
     waiting = _machines_waiting_at(context, DeletionStage.DRAIN, None)
-    late = [(machine, waited) for machine, waited in waiting if waited >= context.thresholds.machine_held]
+    late = [(machine, waited) for machine, waited in waiting if waited >= _patience(machine, context)]
     others = (deleting_machine_without_node, deleting_machine_with_held_drain) if late else ()
     reported = {fault.subject for other in others for fault in other.evaluate(context) if isinstance(fault, Fault)}
     advice = "Check that the machine controller is running, and read its log for the provider's errors."
@@ -247,11 +260,49 @@ def deletion_stalled_without_visible_cause(context: RuleContext) -> Iterator[Fau
             yield Fault(
                 machine.subject,
                 f"Its deletion has waited {format_duration(waited)}, and {symptom}.",
-                ("No hook, pod or volume appears to block it.", *failing_conditions(machine, "Drained", "Deleting")),
+                (
+                    "No hook, pod or volume appears to block it.",
+                    *filter(None, [_passed_over(machine, context)]),
+                    *failing_conditions(machine, "Drained", "Deleting"),
+                ),
                 machine_remedy(machine, advice),
                 Certainty.SUSPECTED,
                 alike=sibling_key(machine),
             )
+
+
+def abandoned_machines(context: RuleContext) -> set[str]:
+    """Those whose nodes are lost, and that a working controller would have finished deleting by now."""
+    lost = {
+        machine.subject
+        for machine in context.cluster.machines
+        if machine.is_deleting and _passed_over(machine, context)
+    }
+    faults = deletion_stalled_without_visible_cause.evaluate(context) if lost else ()
+    return lost.intersection(fault.subject for fault in faults)
+
+
+def _passed_over(machine: AnyMachine, context: RuleContext) -> str | None:
+    """What would hold an older controller, and so looks like the cause."""
+    if not isinstance(machine, Machine):
+        return None
+    release = f" The cluster runs {context.release}." if context.release.releases else ""
+    if _skips_its_missing_node(machine, context):
+        return f"Since OpenShift 4.4 a missing Node counts as drained, so skipping the drain would not help.{release}"
+    drain = context.drains.get(machine.node_name)
+    is_dead = drain and drain.node.is_silent and not (drain.waits_for_dead_pods or drain.pods)
+    if is_dead and any(pod.is_terminating for pod in context.cluster.pods_on.get(machine.node_name, ())):
+        return f"Since OpenShift 4.4 the controller does not wait for terminating pods on an unreachable node.{release}"
+    return None
+
+
+def _patience(machine: AnyMachine, context: RuleContext) -> timedelta:
+    """A lost node takes seconds to drain. A controller that does not set Drained may be wiping a host's disks."""
+    thresholds = context.thresholds
+    if not _passed_over(machine, context):
+        return thresholds.machine_held
+    is_reported = context.release.at_least(_SETS_DRAINED)
+    return thresholds.machine_deleting if is_reported else timeout_for(machine, thresholds.machine_deleting, context)
 
 
 def _symptom(machine: AnyMachine, waited: timedelta, context: RuleContext) -> str | None:
@@ -260,6 +311,8 @@ def _symptom(machine: AnyMachine, waited: timedelta, context: RuleContext) -> st
     if SKIP_DRAIN in machine.metadata.annotations:
         return "its controller has not continued, although its drain is to be skipped"
     name = machine.node_name
+    if _skips_its_missing_node(machine, context):
+        return f"its controller has not continued, although its Node {name} is gone"
     drain = context.drains.get(name)
     if drain is None or not context.cluster.is_complete("Pod"):
         return None

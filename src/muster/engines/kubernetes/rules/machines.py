@@ -5,6 +5,8 @@ from datetime import timedelta
 
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.creation_failures import newest_events
+from muster.engines.kubernetes.controllers.machine_controller import ASSUMED_RELEASE, skips_missing_node
+from muster.engines.kubernetes.controllers.node_remediation import METAL3
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.csr import CSR, CertificatePurpose
 from muster.engines.kubernetes.objects.event import FAILED_CREATE, Event
@@ -12,6 +14,7 @@ from muster.engines.kubernetes.objects.kinds import KINDS
 from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine
 from muster.engines.kubernetes.objects.metadata import find_condition
 from muster.engines.kubernetes.rules.context import RuleContext
+from muster.engines.kubernetes.rules.node_remediation import is_remediated
 from muster.model.finding import Certainty, Remedy, Severity, Unknown
 from muster.model.rule import Fault, rule
 from muster.text.secret_redaction import without_secrets
@@ -20,6 +23,7 @@ from muster.text.wording import format_duration, listed, shell
 ORDER = 20
 _CSR = "CertificateSigningRequest"
 _SPOT = "machine.openshift.io/interruptible-instance"
+_REMEDIATED = "A health check is having its host rebooted. Let that end, or pause the check and withdraw its request."
 _CONTROL_PLANE_SIZE = 3
 """If this many Machines all lack their Nodes, the lists are probably from different clusters."""
 
@@ -65,7 +69,8 @@ def machine_remedy(machine: AnyMachine, advice: str) -> Remedy:
 def deleting_machine_without_node(context: RuleContext) -> Iterator[Fault | Unknown]:
     """A Machine cannot finish deleting, because the Node that it must drain no longer exists.
 
-    The last moments of a normal deletion are not reported. A Node counts as gone only if all Nodes were read.
+    OpenShift 4.4 and later do not wait for a missing Node, so there the deletion is reported as stalled. The last
+    moments of a normal deletion are not reported. A Node counts as gone only if all Nodes were read.
     """
     cluster = context.cluster
     for machine in cluster.machines:
@@ -77,22 +82,27 @@ def deleting_machine_without_node(context: RuleContext) -> Iterator[Fault | Unkn
         if not cluster.is_complete("Node"):
             yield cluster.unread("Node", machine.subject)
             continue
+        if skips_missing_node(context.release, machine):
+            continue
         yield Fault(
             machine.subject,
             f"It has been deleting for {format_duration(deleting)}, and the Node that it must drain no longer exists.",
-            tuple(_missing_node_evidence(machine)),
+            tuple(_missing_node_evidence(machine, context)),
             _missing_node_remedy(machine),
             because=(("machine-hook-held", machine.subject),),
         )
 
 
-def _missing_node_evidence(machine: Machine) -> Iterator[str]:
+def _missing_node_evidence(machine: Machine, context: RuleContext) -> Iterator[str]:
     yield f"Its nodeRef names {machine.node_name}, which is not in the list of Nodes."
     yield f"It is not marked Drained, and {listed(machine.metadata.finalizers)} still holds it."
     if state := machine.metadata.annotations.get("machine.openshift.io/instance-state"):
         yield f"Its instance was last seen {state}."
-    if find_condition(machine.conditions, "Drainable") and not machine.hooks.pre_drain:
-        yield "Its controller is new enough to skip a missing Node, so check that the controller is running."
+    if skips_missing_node(context.release, machine) is None:
+        yield (
+            f"This assumes {ASSUMED_RELEASE}, but the cluster runs {context.release}. "
+            "Later releases do not wait for a missing Node: there, check that the Machine controller is running."
+        )
 
 
 def _missing_node_remedy(machine: Machine) -> Remedy:
@@ -216,6 +226,7 @@ def failed_machine(context: RuleContext) -> Iterator[Fault]:
         status = machine.status
         if status.phase != "Failed" or machine.is_deleting:
             continue
+        is_held = is_remediated(machine, context)
         exists = find_condition(machine.conditions, "InstanceExists")
         missing = exists if exists and exists.reason == "InstanceMissing" else None
         gone_for = context.cluster.since(missing.last_transition_time) if missing else None
@@ -231,8 +242,10 @@ def failed_machine(context: RuleContext) -> Iterator[Fault]:
                 *failing_conditions(machine, "InstanceExists"),
                 *(() if missing else _health_check_evidence(machine, context.cluster)),
             ),
-            machine_remedy(machine, _failure_advice(machine, has_vanished=bool(missing))),
-            alike=sibling_key(machine, status.error_reason, str(bool(missing)), str(machine.is_control_plane)),
+            machine_remedy(machine, _REMEDIATED if is_held else _failure_advice(machine, has_vanished=bool(missing))),
+            alike=None
+            if is_held
+            else sibling_key(machine, status.error_reason, str(bool(missing)), str(machine.is_control_plane)),
         )
 
 
@@ -258,7 +271,8 @@ def _failure_advice(machine: AnyMachine, *, has_vanished: bool) -> str:
 def running_machine_without_node(context: RuleContext) -> Iterator[Fault]:
     """An OpenShift Machine is Running, but its Node no longer exists.
 
-    A Node without a Machine is not reported. If no Machine finds its Node, the lists may be from different clusters.
+    A Node without a Machine is not reported, nor one that remediation has deleted. If no Machine finds its Node, the
+    lists may be from different clusters.
     """
     cluster = context.cluster
     is_linked = any(name in cluster.node_named for name in cluster.machines_of)
@@ -268,18 +282,22 @@ def running_machine_without_node(context: RuleContext) -> Iterator[Fault]:
             continue
         # A young Machine's Node may have joined after the Nodes were read. A Lease is deleted with its Node.
         is_young = cluster.since(machine.metadata.creation_timestamp) < context.thresholds.machine_joining
-        if is_young or name in cluster.renewals:
+        if is_young or name in cluster.renewals or is_remediated(machine, context):
             continue
         evidence = [f"Its nodeRef names {name}, which is not in the list of Nodes."]
         if not is_linked:
             evidence.append("No Machine's Node is in that list. Check that both lists are from one cluster.")
         otherwise = "replace its etcd member" if machine.is_control_plane else "delete the Machine"
         advice = f"If the instance is up, restart its kubelet, which registers the Node again. If not, {otherwise}."
+        confirm = shell("oc", "get", "node", name)
+        if machine.is_bare_metal and not cluster.is_complete(METAL3):
+            advice = "First see whether a Metal3Remediation is rebooting its host, which deletes the Node on purpose."
+            confirm = KINDS[METAL3].command
         yield Fault(
             machine.subject,
             f"It is Running, but its Node {name} does not exist.",
             tuple(evidence),
-            Remedy(advice, confirm=shell("oc", "get", "node", name)),
+            Remedy(advice, confirm=confirm),
             Certainty.PROVEN if is_linked else Certainty.SUSPECTED,
             Severity.INFO if not is_linked and len(cluster.machines_of) >= _CONTROL_PLANE_SIZE else None,
             alike=None if is_linked else "unlinked",

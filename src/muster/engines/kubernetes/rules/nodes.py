@@ -16,6 +16,7 @@ from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Node
 from muster.engines.kubernetes.objects.node_conditions import pressure_of, problem_of
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.rules.context import RuleContext
+from muster.engines.kubernetes.rules.node_remediation import remedy_while_remediated
 from muster.grouping import group_by, group_by_each
 from muster.model.finding import Certainty, Finding, Remedy, Severity, Unknown
 from muster.model.rule import Fault, Rule, rule
@@ -41,7 +42,8 @@ def node_registered_again(context: RuleContext) -> Iterator[Fault]:
                     old.subject,
                     f"Its machine has joined again as {new.name}, and this Node is left over.",
                     (f"Both have the {field} {value}.", f"Of the two only {new.name}, the newer, is Ready."),
-                    Remedy(
+                    remedy_while_remediated(old, context)
+                    or Remedy(
                         "Delete the old Node only, and pin the machine's host name.",
                         shell("muster", "fix", old.subject) if field == "providerID" else None,
                         shell("kubectl", "get", "node", old.name, new.name, "-o", "wide"),
@@ -109,7 +111,7 @@ def node_not_ready(context: RuleContext) -> Iterator[Fault | Unknown]:
             node.subject,
             summary,
             tuple(_readiness_evidence(node, cluster)),
-            Remedy(advice, _fix_command(node, cluster), describe_node(node)),
+            remedy_while_remediated(node, context) or Remedy(advice, _fix_command(node, cluster), describe_node(node)),
             related=tuple(machine.subject for machine in machines),
             because=(
                 ("superseded-node", node.subject),
@@ -206,8 +208,7 @@ def _readiness_evidence(node: Node, cluster: Cluster) -> Iterator[str]:
 
 @rule("terminating-on-dead-node", Severity.CRITICAL, about=["node", "upgrade"])
 def pods_terminating_on_silent_node(context: RuleContext) -> Iterator[Fault]:
-    """Pods stay Terminating on an unreachable node, because only its kubelet can finish deleting them. No drain can
-    end.
+    """Pods stay Terminating on an unreachable node, because only its kubelet can finish deleting them.
 
     A pod within its grace period is not reported, nor is a node in a brief reboot.
     """
@@ -219,15 +220,20 @@ def pods_terminating_on_silent_node(context: RuleContext) -> Iterator[Fault]:
         if not overdue:
             continue
         first, *others = sorted(overdue, key=lambda pod: -_overdue(pod, cluster))
-        deleting = [machine.subject for machine in cluster.machines_of.get(node.name, ()) if machine.is_deleting]
+        drain = context.drains.get(node.name)
+        holds_drain = drain is None or drain.waits_for_dead_pods
+        machines = cluster.machines_of.get(node.name, ()) if holds_drain else ()
+        deleting = [machine.subject for machine in machines if machine.is_deleting]
+        effect = ", so no drain of it can end" if holds_drain else ""
         yield Fault(
             first.subject,
-            f"{counted(len(overdue), 'pod')} cannot finish terminating on {node.name}, so no drain of it can end.",
+            f"{counted(len(overdue), 'pod')} cannot finish terminating on {node.name}{effect}.",
             (
                 f"The grace period of {first.metadata.name} ended {format_duration(_overdue(first, cluster))} ago.",
                 "Until its pod is gone, a StatefulSet creates no replacement and volumes stay attached.",
             ),
-            Remedy(
+            remedy_while_remediated(node, context)
+            or Remedy(
                 f"{_FENCING_ADVICE} Forcing sooner risks two writers on one volume.",
                 _fix_command(node, cluster),
                 shell("kubectl", "get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}"),

@@ -6,7 +6,7 @@ from muster.engines.kubernetes.objects.admission_policy import ALLOWED_TOLERATIO
 PUBLIC_DOMAINS = (
     r"(?:[\w.-]+\.)?(?:kubernetes\.io|(?:x-)?k8s\.io|openshift\.io|karpenter\.sh|keda\.sh|kubevirt\.io|metal3\.io"
     r"|amazonaws\.com|aws\.com|k8s\.aws|google\.com|gke\.io|azure\.com|openstack\.org|portworx\.com|nvidia\.com"
-    r"|amd\.com|eksctl\.io|digitalocean\.com|linode\.com|gardener\.cloud|vmware\.com)|muster"
+    r"|amd\.com|eksctl\.io|digitalocean\.com|linode\.com|gardener\.cloud|vmware\.com|medik8s\.io)|muster"
 )
 OWN_KEYS = (
     "pod-template-hash", "controller-revision-hash", "job-name", "deploymentconfig", "agentpool", "metadata.name",
@@ -37,6 +37,7 @@ ANNOTATIONS = (
     "cluster.x-k8s.io/paused",
     "machine.openshift.io/exclude-node-draining",
     "machine.openshift.io/instance-state",
+    "remediation.metal3.io/power-on-will-timeout-at",
     "machine.openshift.io/cluster-api-autoscaler-node-group-min-size",
     "machine.openshift.io/cluster-api-autoscaler-node-group-max-size",
     "machineconfiguration.openshift.io/state",
@@ -61,6 +62,7 @@ NAMING_ANNOTATIONS = (
     "volume.kubernetes.io/selected-node",
     "local.path.provisioner/selected-node",
     "kubevirt.io/provisionOnNode",
+    "remediation.medik8s.io/node-name",
     "muster/shrunk-for",
 )
 SELECTING_ANNOTATIONS = ("openshift.io/node-selector", "scheduler.alpha.kubernetes.io/node-selector")
@@ -68,6 +70,8 @@ TOLERATING_ANNOTATIONS = (DEFAULT_TOLERATIONS, ALLOWED_TOLERATIONS)
 MESSAGE_ANNOTATIONS = ("machineconfiguration.openshift.io/reason",)
 HOOK_ANNOTATIONS = r"pre-(?:drain|terminate)\.delete\.hook\.machine\.cluster\.x-k8s\.io.*"
 PRESENCE_ANNOTATIONS = (
+    r"host\.metal3\.io/external-remediation|remediation\.metal3\.io/powered-off-for-remediation|"
+    r"healthchecking\.openshift\.io/machine-remediation-reboot|"
     r"metal3\.io/BareMetalHost|kubernetes\.io/(?:config\.mirror|limit-ranger)|(?:cluster-autoscaler|karpenter)\..*"
 )
 """Only their presence matters."""

@@ -349,7 +349,11 @@ def _deleting_without_node(context: PasteRuleContext) -> Iterator[Fault | Unknow
             yield Fault(
                 row.subject,
                 "It is being deleted, and the Node that it must drain seems to be gone.",
-                (f"{row.node_name} is not among the nodes shown.", "The last moments of any deletion look the same."),
+                (
+                    f"{row.node_name} is not among the nodes shown.",
+                    "The last moments of any deletion look the same.",
+                    "That holds a deletion only before OpenShift 4.4. On later releases, suspect the controller.",
+                ),
                 Remedy("If it stays, ask again on the live cluster.", confirm=_get_machine(row)),
                 Certainty.SUSPECTED,
             )
