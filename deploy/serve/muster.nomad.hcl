@@ -1,4 +1,4 @@
-# Two of `muster serve`, of which one leads. The entry point of the image must be `muster`.
+# Two of `muster serve`, of which one leads. The entry point of the image must be `muster`. It needs Nomad 1.4.
 #
 #   nomad var put nomad/jobs/muster token=@token.txt web_token="$(openssl rand -hex 32)" cert=@cert.pem key=@key.pem
 #   nomad job run -var image=IMAGE -var address=https://HOST:4646 muster.nomad.hcl
@@ -34,14 +34,11 @@ job "muster" {
       provider = "nomad"
       port     = "https"
 
-      # Not /readyz: a replica that cannot read the cluster must stay in reach to say so.
+      # Not HTTPS: Nomad checks by IP address, and before 1.9.6 cannot skip verifying the certificate.
       check {
-        type            = "http"
-        protocol        = "https"
-        tls_skip_verify = true
-        path            = "/healthz"
-        interval        = "30s"
-        timeout         = "10s"
+        type     = "tcp"
+        interval = "30s"
+        timeout  = "10s"
       }
     }
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.labs.nomad.lab import Lab
 from tests.labs.programs import program
+from tests.labs.versions import nomad_has
 from tests.paths import ROOT
 
 DEPLOY = ROOT / "deploy" / "serve"
@@ -16,6 +17,7 @@ def run(*words, **variables):
 
 
 @pytest.mark.nomad
+@pytest.mark.skipif(not nomad_has("variables"), reason="The job keeps its secrets and its journal in variables.")
 def test_nomad_finds_the_job_valid():
     with Lab() as lab:
         variables = ["-var", "image=muster:0.1.0", "-var", "address=https://nomad.example.com:4646"]
