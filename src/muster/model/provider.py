@@ -87,6 +87,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     power: PowerState
     protection: str | None = None
     """Why the provider would refuse to destroy it."""
+    is_at_minimum: bool = False
+    """Its only protection is that its group may not shrink, which ends when the group grows."""
     membership: GroupMembership | None = None
     disks: tuple[AttachedDisk, ...] = ()
     """Those for data that would be destroyed with it."""

@@ -55,6 +55,47 @@ def test_a_group_is_scaled_down_evenly(lab, bench):
     assert group(lab)["SuspendedProcesses"] == []
 
 
+@pytest.fixture
+def joining(bench):
+    """Each machine that the group launches becomes a node."""
+    node_group = bench.environment.node_groups["web"]
+    rehearsal, launch = bench.fleet.rehearsal, node_group.launch
+
+    def launch_and_join(orders, desired):
+        before = {member.id for member in node_group.group_state().members}
+        launch(orders, desired)
+        for member in node_group.group_state().members:
+            if member.id not in before:
+                rehearsal.join(member.id, member.name, None)
+
+    object.__setattr__(node_group, "launch", launch_and_join)
+
+
+@pytest.mark.usefixtures("joining")
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_a_group_at_its_minimum_replaces_a_machine_by_growing_first(lab, bench, is_dead):
+    lab.autoscaling.update_auto_scaling_group(MinSize=6, MaxSize=7, **WEB)
+    lab.autoscaling.suspend_processes(ScalingProcesses=["AZRebalance"], **WEB)
+    old = bench.fleet.rehearsal.observe().node_named("e").ref.instance
+    if is_dead:
+        lab.ec2.stop_instances(InstanceIds=[old.rpartition("/")[2]])
+        bench.cloud.turn_off(old)
+    assert "minimum size" in " ".join(bench.propose(RetireIntent, "e").plan.refusals)
+    proposal = bench.runner.propose(bench.runner.sets.repair_intent("web", [old]), OperationOptions())
+    assert proposal.plan.refusals == ()
+    ended = bench.runner.begin(proposal, bench)
+    assert ended.status is OperationStatus.DONE, ended.summary
+    after = group(lab)
+    assert (after["MinSize"], after["DesiredCapacity"], len(after["Instances"])) == (6, 6, 6)
+    assert old.rpartition("/")[2] not in [instance["InstanceId"] for instance in after["Instances"]]
+
+
+def test_a_group_whose_bounds_are_equal_is_not_rolled(lab, bench):
+    lab.autoscaling.update_auto_scaling_group(MinSize=6, MaxSize=6, **WEB)
+    (refusal,) = bench.runner.propose(bench.runner.sets.roll_intent("web", everything=True), TERMS).plan.refusals
+    assert "Raise its maximum, or lower its minimum" in refusal
+
+
 def test_a_zone_is_retired_only_if_the_group_would_not_rebalance(lab, bench):
     assert "would rebalance" in " ".join(bench.propose(RetireIntent, "ef").plan.refusals)
     lab.autoscaling.suspend_processes(ScalingProcesses=["AZRebalance"], **WEB)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from muster.forecast.safety_checks import busy_refusals, max_out_refusals, pools_of
 from muster.forecast.time_estimate import time_lines
 from muster.model.observation import AgentLiveness, NodeState
-from muster.model.provider import GroupMembership, ZoneSpread
+from muster.model.provider import GroupMembership, Instance, ZoneSpread
 from muster.model.step import DeleteMachine, DestroyInstance, NodeRef
 from muster.operations.decision import Decision, Do, Done, Pending, Plan, combine, includes_step, stop, wait
 from muster.operations.node_locks import acquire_node_locks
@@ -160,8 +160,8 @@ def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
         yield from data_refusals(seen, node)
     if machine and machine.cannot_delete and not machine.is_deleting:
         yield f"{machine.ref.subject} cannot be deleted: {machine.cannot_delete}."
-    if answer and answer.instance and answer.instance.protection and not answer.is_destroyed:
-        yield f"The provider would not destroy {node.instance}: {answer.instance.protection}."
+    if answer and answer.instance and not answer.is_destroyed and (protection := _protection(seen, answer.instance)):
+        yield f"The provider would not destroy {node.instance}: {protection}."
     if node.id in seen.terms.off and is_running(seen, node):
         yield f"You said that the machine of {node.name} is off, but the provider says that it is not."
     if is_destroying:
@@ -175,6 +175,15 @@ def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
     claimants = seen.cluster.nodes_on(node.instance) if node.instance and (machine or answer) else ()
     if others := [claimant.ref.name for claimant in claimants if claimant.ref.id != node.id]:
         yield f"Another node, {listed(others)}, claims {node.instance}, so that is not destroyed."
+
+
+def _protection(seen: ObservedState, instance: Instance) -> str | None:
+    """An operation on a set adds a machine before it begins a wave that the group's minimum would forbid."""
+    if instance.is_at_minimum and seen.reading:
+        group = seen.reading.group_state
+        if not seen.history.wave or (group.desired or 0) > group.least:
+            return None
+    return instance.protection
 
 
 def imbalance_refusals(seen: ObservedState, nodes: Sequence[NodeRef]) -> Iterator[str]:

@@ -83,7 +83,9 @@ def size_refusals(view: SetView, goal: ScaleIntent | RollIntent) -> Iterator[str
         and goal.size
         and not max_surge(view, goal) + max_unavailable(view, goal)
     ):
-        yield f"{name} may neither grow nor shrink, so nothing can be replaced. Raise its maximum or max_unavailable."
+        grow = "its maximum" if goal.size == most else "max_surge"
+        shrink = "lower its minimum and raise max_unavailable" if goal.size == least else "max_unavailable"
+        yield f"{name} may neither grow nor shrink, so nothing can be replaced. Raise {grow}, or {shrink}."
 
 
 def _names(machines: Sequence[SetMachine]) -> str:

@@ -64,7 +64,16 @@ class Ec2Provider:
             return Instance(id=instance, power=power, protection=protection)
         group = self._account.group(asg_instance.auto_scaling_group_name)
         protection = protection or self._group_protection(asg_instance, group)
-        return Instance(id=instance, power=power, protection=protection, membership=membership(group, asg_instance))
+        is_at_minimum = not protection and group.desired_capacity <= group.min_size
+        if is_at_minimum:
+            protection = f"the group {group.name} is at its minimum size of {group.min_size}"
+        return Instance(
+            id=instance,
+            power=power,
+            protection=protection,
+            is_at_minimum=is_at_minimum,
+            membership=membership(group, asg_instance),
+        )
 
     def stop(self, instance: str) -> None:
         """A group's health check may then terminate it, and launch another in its place."""
@@ -129,8 +138,6 @@ class Ec2Provider:
             return f"the group {name} has its Terminate process suspended"
         if group.warm_pool_configuration.instance_reuse_policy.reuse_on_scale_in:
             return f"the group {name} may return it to its warm pool instead"
-        if group.desired_capacity <= group.min_size:
-            return f"the group {name} is at its minimum size of {group.min_size}"
         return self._account.obstacle(group)
 
 
