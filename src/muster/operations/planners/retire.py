@@ -35,7 +35,7 @@ from muster.operations.planners.machine_power import (
     stop_if_reregistered,
 )
 from muster.operations.planners.machine_teardown import run_hook, tear_down_machine
-from muster.text.wording import listed, shell
+from muster.text.wording import listed
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,12 @@ from muster.engines.kubernetes.controllers.node_groups import (
 from muster.engines.kubernetes.controllers.node_pools import POOL_LABELS, NodeTemplate
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.node import ZONE, Node
-from muster.engines.kubernetes.objects.node_autoscalers import AutoscalerReport, ClusterLimits, NodeGroupReport
+from muster.engines.kubernetes.objects.node_autoscalers import (
+    AutoscalerReport,
+    ClusterLimits,
+    GpuLimit,
+    NodeGroupReport,
+)
 from muster.engines.kubernetes.objects.quantity import thousandths
 from muster.grouping import group_by
 from muster.model.forecast import Duration
@@ -37,6 +42,7 @@ _PRIORITY_CUTOFF = -10
 """The default of `--expendable-pods-priority-cutoff`."""
 _STALE = timedelta(minutes=10)
 """It writes its status every 10 s, and fails its own health check after this long."""
+_GPU_TYPE, _GPU = "cluster-api/accelerator", "nvidia.com/gpu"
 _LABEL_IN_NAME = (
     ("eks.amazonaws.com/nodegroup", re.compile(r"eks-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")),
     ("alpha.eksctl.io/nodegroup-name", re.compile(r"eksctl-.+-nodegroup-(.+)-NodeGroup-\w+")),
@@ -60,15 +66,16 @@ def cluster_autoscaler_groups(cluster: Cluster) -> Iterator[AutoscaledGroup]:
         return
     settings = [autoscaler.spec for autoscaler in cluster.cluster_autoscalers]
     shared = [_cluster_limit(cluster, spec.resource_limits) for spec in settings]
+    gpus = {limit.type: _gpu_limit(cluster, limit) for spec in settings for limit in spec.resource_limits.gpus}
     cutoffs = [spec.pod_priority_threshold for spec in settings if spec.pod_priority_threshold is not None]
     for group in groups:
         members, subject = _members(cluster, group), _subject(group)
         left = group.max_size - max(group.target, len(members)) - len(added_to(cluster, subject))
         if group.may_grow and left > 0:
-            templates, limits = (
-                list(_templates(cluster, members, subject)),
-                (GrowthLimit({NODES: thousandths(left)}), *shared),
-            )
+            templates = list(_templates(cluster, members, subject))
+            gpu_types = {node.metadata.labels.get(_GPU_TYPE) for node in members}
+            of_gpus = (limit for gpu_type, limit in gpus.items() if gpu_type in gpu_types)
+            limits = (GrowthLimit({NODES: thousandths(left)}), *shared, *of_gpus)
             cutoff = max(cutoffs, default=_PRIORITY_CUTOFF)
             yield AutoscaledGroup(
                 subject,
@@ -123,6 +130,11 @@ def _cluster_limit(cluster: Cluster, limits: ClusterLimits) -> GrowthLimit:
     most |= {"cpu": limits.cores.max} if limits.cores else {}
     most |= {"memory": limits.memory.max * 2**30} if limits.memory else {}
     return GrowthLimit({name: 1000 * amount - capacity_of(cluster.nodes, name) for name, amount in most.items()})
+
+
+def _gpu_limit(cluster: Cluster, limit: GpuLimit) -> GrowthLimit:
+    nodes = (node for node in cluster.nodes if node.metadata.labels.get(_GPU_TYPE) == limit.type)
+    return GrowthLimit({_GPU: 1000 * limit.max - capacity_of(nodes, _GPU)})
 
 
 def _members(cluster: Cluster, group: NodeGroupReport) -> list[Node]:

@@ -1,13 +1,20 @@
-"""How far OpenShift's machine config operator has got with each node and pool."""
+"""How far OpenShift's machine config operator has got with each node and pool.
+
+See pkg/controller/common/layered_node_state.go, pkg/controller/node and pkg/helpers in its source.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.objects.metadata import Condition
 from muster.engines.kubernetes.objects.node import Node
 from muster.engines.kubernetes.objects.openshift_upgrade import MACHINE_CONFIG, ConfigPool
 
 _REQUIRED = f"operator.{MACHINE_CONFIG}required-for-upgrade"
+_STEPS = (("desiredConfig", "currentConfig"), ("desiredImage", "currentImage"), ("desiredDrain", "lastAppliedDrain"))
+"""What is asked of a node, and what it has reached. Only a pool with a layered image has the images."""
+_UNFIT = ("DiskPressure", "NetworkUnavailable")
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,14 @@ class NodeUpdate:
 
     @property
     def is_under_way(self) -> bool:
-        is_behind = self.annotation("desiredConfig") not in ("", self.annotation("currentConfig"))
-        return is_behind or self.is_draining or self.annotation("state") == "Working"
+        is_behind = any(self.annotation(wanted) not in ("", self.annotation(done)) for wanted, done in _STEPS)
+        return is_behind or self.annotation("state") in ("Working", "Rebooting")
+
+    @property
+    def unfit_conditions(self) -> list[Condition]:
+        """Those that count it against its pool's maxUnavailable even while it is Ready."""
+        conditions = self.node.status.conditions
+        return [condition for condition in conditions if condition.type in _UNFIT and condition.status != "False"]
 
     @property
     def pool(self) -> str:
@@ -49,11 +62,29 @@ def node_updates(cluster: Cluster) -> Iterator[NodeUpdate]:
 
 
 def pool_of(update: NodeUpdate, pools: Sequence[ConfigPool]) -> ConfigPool | None:
-    """Of the pools that select a node, master comes first and worker last."""
-    labels = update.node.metadata.labels
-    selecting = [pool for pool in pools if pool.spec.node_selector and pool.spec.node_selector.matches(labels)]
-    named = [pool for pool in pools if pool.metadata.name == update.pool]
-    return min(named or selecting, key=lambda pool: {"master": 0, "worker": 2}.get(pool.metadata.name, 1), default=None)
+    """Of the pools that select a node, master comes first and worker last. The node's config may be another pool's.
+
+    Only for a node that no pool is seen to select, as when its labels were not captured, does its config tell.
+    """
+    if rival_pools(update.node, pools):
+        return None
+    found = _selecting(update.node, pools) or [pool for pool in pools if pool.name == update.pool]
+    return min(found, key=lambda pool: {"master": 0, "worker": 2}.get(pool.name, 1), default=None)
+
+
+def rival_pools(node: Node, pools: Sequence[ConfigPool]) -> list[ConfigPool]:
+    """The custom pools that select a node, if there are several. The operator then leaves it out of every pool."""
+    custom = [pool for pool in _selecting(node, pools) if pool.name not in ("master", "worker")]
+    return custom if len(custom) > 1 else []
+
+
+def _selecting(node: Node, pools: Sequence[ConfigPool]) -> list[ConfigPool]:
+    """Here an empty selector matches nothing, and no pool has a Windows node."""
+    labels = node.metadata.labels
+    if labels.get("kubernetes.io/os") == "windows":
+        return []
+    selectors = ((pool, pool.spec.node_selector) for pool in pools)
+    return [pool for pool, selector in selectors if selector and selector.requirements and selector.matches(labels)]
 
 
 def pool_members(pool: ConfigPool, cluster: Cluster) -> list[NodeUpdate]:

@@ -76,11 +76,17 @@ class ResourceRange(ApiStruct, frozen=True):
     max: int = 0
 
 
+class GpuLimit(ApiStruct, frozen=True):
+    type: Name = ""
+    max: int = 0
+
+
 class ClusterLimits(ApiStruct, frozen=True):
     max_nodes_total: int = 0
     cores: ResourceRange | None = None
     memory: ResourceRange | None = None
     """In GiB."""
+    gpus: tuple[GpuLimit, ...] = ()
 
 
 class ClusterAutoscalerSpec(ApiStruct, frozen=True):

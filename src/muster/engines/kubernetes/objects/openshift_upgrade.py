@@ -1,7 +1,7 @@
 """What OpenShift upgrades through: its ClusterVersion, ClusterOperators and MachineConfigPools."""
 
 from muster.engines.kubernetes.objects.label_selector import LabelSelector
-from muster.engines.kubernetes.objects.metadata import ApiStruct, Condition, Subject, Time
+from muster.engines.kubernetes.objects.metadata import ApiStruct, Condition, ObjectReference, Subject, Time
 from muster.engines.kubernetes.objects.text_types import Keyword, Name
 
 MACHINE_CONFIG = "machineconfiguration.openshift.io/"
@@ -65,6 +65,8 @@ class PoolSpec(ApiStruct, frozen=True):
     paused: bool = False
     node_selector: LabelSelector | None = None
     max_unavailable: int | Keyword = 1
+    configuration: ObjectReference = ObjectReference()
+    """The rendered config that its nodes should run."""
 
 
 class PoolStatus(ApiStruct, frozen=True):

@@ -13,7 +13,7 @@ Where several programs are at work on a node, the one that will remove it counts
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
 from muster.engines.kubernetes.cluster import Cluster
@@ -50,7 +50,12 @@ def find_drains(cluster: Cluster, workloads: Container[str]) -> Iterator[DrainIn
         if found := _drainer(node, machines, cluster):
             by, is_done = found
             waiting = [machine for machine in machines if awaits_drain(machine)]
-            signs = (node.cordoned_at, node.metadata.deletion_timestamp, *(machine.stage_began for machine in waiting))
+            signs = (
+                node.cordoned_at,
+                node.metadata.deletion_timestamp,
+                _scale_down_began(node),
+                *(machine.stage_began for machine in waiting),
+            )
             deadline = _karpenter_deadline(node, cluster) if by is drainers.KARPENTER else None
             if own in waiting and own and by is drainers.CLUSTER_API:
                 deadline = drain_deadline(own)
@@ -118,6 +123,12 @@ def _karpenter_deadline(node: Node, cluster: Cluster) -> datetime | None:
     specs = (pool.spec.template.spec for pool in cluster.node_pools if pool.metadata.name == name)
     period = next((parse_go_duration(spec.termination_grace_period) for spec in specs), None)
     return later(node.metadata.deletion_timestamp, period)
+
+
+def _scale_down_began(node: Node) -> datetime | None:
+    """The value of the autoscaler's taint is the Unix time at which it was set."""
+    value = next((taint.value for taint in node.spec.taints if taint.key == SCALING_DOWN_KEY), "")
+    return datetime.fromtimestamp(int(value), UTC) if len(value) == 10 and value.isdecimal() else None
 
 
 def _is_kept_cordoned(node: Node) -> bool:

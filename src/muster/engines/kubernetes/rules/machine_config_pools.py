@@ -1,9 +1,10 @@
 """Machine config pools that cannot bring their nodes up to date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from muster.engines.common.known_messages import recognise
+from muster.engines.kubernetes.controllers.drainers import CONFIG_OPERATOR
 from muster.engines.kubernetes.controllers.machine_config_operator import (
     NodeUpdate,
     holds_upgrade,
@@ -12,6 +13,7 @@ from muster.engines.kubernetes.controllers.machine_config_operator import (
     pool_members,
     pool_of,
     pool_progress,
+    rival_pools,
 )
 from muster.engines.kubernetes.messages.machines import MACHINE_CONFIG
 from muster.engines.kubernetes.objects.metadata import find_condition
@@ -29,13 +31,14 @@ ORDER = 130
 STALLED = "config-pool-stalled"
 PAUSED = "config-pool-paused"
 
+_UNAVAILABLE = ("node-down", "left-cordoned", "node-pressure")
 _WARNING = "Do not edit the operator's annotations, and do not uncordon the node."
 
 
 @rule(STALLED, Severity.WARNING, about=["machineconfigpool", "node", "upgrade"])
 def pool_cannot_advance(context: RuleContext) -> Iterator[Fault]:
-    """OpenShift cannot update a pool: a node is degraded, has been draining for over an hour or has not come back, the
-    pool's config cannot be rendered, or cordoned or down nodes use up its `maxUnavailable`.
+    """OpenShift cannot update a pool: a node is degraded, is in two custom pools, has been updating for over an hour or
+    has not come back, the pool's config cannot be rendered, or it waits for cordoned, down or unfit nodes.
 
     A node whose update is making progress is not reported, nor is a pool that is paused or empty.
     """
@@ -50,6 +53,8 @@ def pool_cannot_advance(context: RuleContext) -> Iterator[Fault]:
 
 def _stalled_node(update: NodeUpdate, context: RuleContext) -> Fault | None:
     cluster, node = context.cluster, update.node
+    if rivals := rival_pools(node, cluster.config_pools):
+        return _node_in_rival_pools(node, rivals)
     if not (update.is_degraded or update.is_under_way):
         return None
     pool = pool_of(update, cluster.config_pools)
@@ -64,10 +69,13 @@ def _stalled_node(update: NodeUpdate, context: RuleContext) -> Fault | None:
         advice = cause.advice if cause else "Fix what the machine config daemon reports."
     elif down := down_for(node, context):
         how, advice = f"it has not been Ready for {format_duration(down)}", "Bring the node back."
-    elif update.is_draining and cluster.since(began) >= context.thresholds.node_updating:
+    elif _is_draining(update, context) and cluster.since(began) >= context.thresholds.node_updating:
         bound = "" if node.cordoned_at else "up to "
         how = f"its drain has not ended in {bound}{format_duration(cluster.since(began))}"
         certainty = Certainty.PROVEN if node.cordoned_at else Certainty.SUSPECTED
+    elif idle := _idle_daemon(update, pool, context):
+        how, certainty = idle, Certainty.SUSPECTED
+        advice = "Check that the machine config daemon runs on it, and read that pod's log."
     else:
         return None
     name = pool.name if pool else update.pool
@@ -83,12 +91,42 @@ def _stalled_node(update: NodeUpdate, context: RuleContext) -> Fault | None:
     )
 
 
+def _is_draining(update: NodeUpdate, context: RuleContext) -> bool:
+    """Where the daemon itself drains, only the pods that are left show that it has not finished."""
+    drain = context.drains.get(update.node.name)
+    return update.is_draining or bool(drain and drain.by is CONFIG_OPERATOR and drain.pods)
+
+
+def _idle_daemon(update: NodeUpdate, pool: ConfigPool | None, context: RuleContext) -> str | None:
+    """Nothing dates the steps of an update. A drain and a reboot are each given their time."""
+    cluster, node, threshold = context.cluster, update.node, context.thresholds.node_updating
+    if node.is_ready and update.has_drained and (cordoned := cluster.since(node.cordoned_at)) >= 2 * threshold:
+        is_fresh = cluster.since(cluster.readiness_changed(node)) < threshold
+        return (
+            None if is_fresh else f"it is drained, and still not updated {format_duration(cordoned)} after its cordon"
+        )
+    is_first = pool and not pool.status.updated_machine_count and cluster.since(_updating_since(pool)) >= threshold
+    has_begun = update.annotation("state") != "Done" or node.spec.unschedulable
+    return "its daemon has not begun" if is_first and not has_begun else None
+
+
+def _node_in_rival_pools(node: Node, pools: Sequence[ConfigPool]) -> Fault:
+    names = listed([pool.name for pool in pools])
+    return Fault(
+        node.subject,
+        f"It gets no updates, because more than one custom pool selects it: {names}.",
+        ("The machine config operator counts such a node in no pool, so an upgrade ends without it.",),
+        Remedy("Change its labels, or the pools' nodeSelector, until one is left.", confirm=describe_node(node)),
+        alike=names,
+    )
+
+
 def _evidence(update: NodeUpdate, pool: ConfigPool | None, context: RuleContext) -> Iterator[str]:
     if reason := update.annotation("reason"):
         yield f"The daemon says: {quoted_message(reason)}"
     if update.annotation("desiredConfig") != update.annotation("currentConfig"):
         yield f"It runs {update.annotation('currentConfig')}, and should run {update.annotation('desiredConfig')}."
-    if update.is_draining and (drain := context.drains.get(update.node.name)) and drain.pods:
+    if _is_draining(update, context) and (drain := context.drains.get(update.node.name)) and drain.pods:
         yield f"{listed([pod.subject for pod in drain.pods])} must still leave it."
     if pool:
         yield f"In pool {pool.name}, {pool_progress(pool)}."
@@ -114,24 +152,36 @@ def _pool_at_max_unavailable(pool: ConfigPool, context: RuleContext) -> Fault | 
     if not pool.behind or cluster.since(_updating_since(pool)) < context.thresholds.node_updating:
         return None
     members = pool_members(pool, cluster)
-    unavailable = [member.node for member in members if _is_long_unavailable(member.node, context)]
-    if len(unavailable) < max_unavailable(pool) or any(member.is_under_way for member in members):
+    out = [member for member in members if _is_long_unavailable(member, context)]
+    # Recent releases never choose a node that is out, whatever room maxUnavailable leaves.
+    target = pool.spec.configuration.name
+    last = [member for member in out if target and member.annotation("currentConfig") != target]
+    is_full = len(out) >= max_unavailable(pool)
+    if not (is_full or len(last) >= pool.behind) or any(member.is_under_way for member in members):
         return None
+    out = out if is_full else last
+    unavailable = [member.node for member in out]
     names = listed([node.name for node in unavailable])
+    unfit = [f"{member.node.name} has {condition.type}." for member in out for condition in member.unfit_conditions]
+    allows = counted(max_unavailable(pool), "node")
+    limit = f"Its maxUnavailable allows {allows} out." if is_full else "No other node is left to update."
     return Fault(
         pool.subject,
-        f"Pool {pool.name} cannot update another node, with {names} cordoned or down.",
-        (f"Its maxUnavailable allows {counted(max_unavailable(pool), 'node')} out.", f"Only {pool_progress(pool)}."),
-        Remedy(f"Return {names} to service, or raise maxUnavailable.", confirm=_describe(pool)),
+        f"Pool {pool.name} cannot update another node, with {names} {'unavailable' if unfit else 'cordoned or down'}.",
+        (limit, *unfit, f"Only {pool_progress(pool)}."),
+        Remedy(f"Return {names} to service{', or raise maxUnavailable' if is_full else ''}.", confirm=_describe(pool)),
         Certainty.PROVEN if cluster.is_complete("Node") else Certainty.SUSPECTED,
         related=tuple(node.subject for node in unavailable),
-        because=tuple((code, node.subject) for code in ("node-down", "left-cordoned") for node in unavailable),
+        because=tuple((code, node.subject) for code in _UNAVAILABLE for node in unavailable),
     )
 
 
-def _is_long_unavailable(node: Node, context: RuleContext) -> bool:
-    is_recent = node.cordoned_at and context.cluster.since(node.cordoned_at) < context.thresholds.node_updating
-    return bool(down_for(node, context)) or (node.spec.unschedulable and not is_recent)
+def _is_long_unavailable(update: NodeUpdate, context: RuleContext) -> bool:
+    node, cluster, threshold = update.node, context.cluster, context.thresholds.node_updating
+    is_recent = node.cordoned_at and cluster.since(node.cordoned_at) < threshold
+    unfit_since = (cluster.kubelet_time(node, condition.last_transition_time) for condition in update.unfit_conditions)
+    is_unfit = any(cluster.since(began) >= threshold for began in unfit_since)
+    return bool(down_for(node, context)) or (node.spec.unschedulable and not is_recent) or is_unfit
 
 
 def _updating_since(pool: ConfigPool) -> datetime | None:

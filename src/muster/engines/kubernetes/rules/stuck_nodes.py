@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from muster.engines.common.rule_discovery import declared_rules
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
+from muster.engines.kubernetes.controllers.drainers import AUTOSCALER
 from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
-from muster.engines.kubernetes.objects.node import UNINITIALIZED, Node, Taint
+from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY, UNINITIALIZED, Node, Taint
 from muster.engines.kubernetes.rules import placement
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.drains import drain_blockers
@@ -27,12 +28,14 @@ def node_left_cordoned(context: RuleContext) -> Iterator[Fault]:
     it.
 
     Recent maintenance is not reported, nor is an update or a deletion in progress, or a control-plane node that has
-    been unschedulable since it joined.
+    been unschedulable since it joined. The cluster autoscaler's taint counts as a cordon: its drains take minutes.
     """
     cluster = context.cluster
     leaving = {machine.node_name for machine in cluster.every_machine if machine.is_deleting}
     for drain in context.drains.values():
         node, began = drain.node, drain.node.cordoned_at
+        if drain.by is AUTOSCALER and node.is_ready and cluster.since(drain.began) >= context.thresholds.left_cordoned:
+            yield _abandoned_scale_down(drain)
         is_old = cluster.since(began) >= context.thresholds.left_cordoned if began else not is_control_plane(node)
         if not (is_old and _is_idle(drain)) or node.name in leaving:
             continue
@@ -50,6 +53,18 @@ def node_left_cordoned(context: RuleContext) -> Iterator[Fault]:
             severity=Severity.WARNING if waiting else None,
             explains=_placement_faults(waiting),
         )
+
+
+def _abandoned_scale_down(drain: DrainInProgress) -> Fault:
+    age = format_duration(drain.cluster.since(drain.began))
+    advice = "Check that the autoscaler is running, and read its log. When it starts, it removes such taints."
+    return Fault(
+        drain.node.subject,
+        f"The cluster autoscaler began to remove it {age} ago, and has neither finished nor given up.",
+        (f"It is Ready, and its taint {SCALING_DOWN_KEY} keeps new pods off it.",),
+        Remedy(advice, confirm=describe_node(drain.node)),
+        Certainty.SUSPECTED,
+    )
 
 
 def _is_idle(drain: DrainInProgress) -> bool:

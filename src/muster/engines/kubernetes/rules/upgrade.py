@@ -100,7 +100,7 @@ def _pool_stage(pool: ConfigPool) -> UpgradeStage:
 
 def _affects_upgrade(update: NodeUpdate, pool: ConfigPool | None = None) -> bool:
     """A node that is out for any reason counts against the maxUnavailable of a pool with work to do."""
-    is_out = update.node.spec.unschedulable or not update.node.is_ready
+    is_out = update.node.spec.unschedulable or not update.node.is_ready or update.unfit_conditions
     return update.is_degraded or update.is_under_way or bool(is_out and pool and pool.behind)
 
 
@@ -111,9 +111,12 @@ def _node_stage(node: Node, context: RuleContext) -> UpgradeStage:
         "being updated": update.is_under_way,
         "cordoned": node.spec.unschedulable,
         "not Ready": not node.is_ready,
+        "unavailable": node.is_ready and bool(update.unfit_conditions),
     }
     left = f" {counted(len(drain.pods), 'pod')} must still leave it." if drain and drain.pods else ""
-    state = listed([name for name, holds in states.items() if holds], 4) or "being removed"
+    state = listed([name for name, holds in states.items() if holds], 4)
+    if drain and drain.by.removes_node:
+        state = f"{state}, and {drain.by.name} is removing it" if state else f"being removed by {drain.by.name}"
     return UpgradeStage(node.subject, f"It is {state}.{left}")
 
 

@@ -21,6 +21,7 @@ from muster.engines.kubernetes.objects.cluster_api import DRAIN_LABEL
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.devices import CLASS_RESOURCE_PREFIX
 from muster.engines.kubernetes.objects.local_volumes import NODE_ANNOTATIONS
+from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY
 from muster.engines.kubernetes.objects.openshift_upgrade import RelatedObject
 from muster.engines.kubernetes.saving import fields
 from muster.engines.kubernetes.saving.redaction import with_label_values, with_new_request, with_tolerations_changed
@@ -139,7 +140,12 @@ class Anonymiser:
         return text if text in fields.OWN_VALUES else self._names.name(text)
 
     def _value(self, key: str, value: str) -> str:
-        if key.startswith("pod-security.kubernetes.io/") or (key == DRAIN_LABEL and value.lower() in LABEL_BEHAVIORS):
+        is_behavior = key == DRAIN_LABEL and value.lower() in LABEL_BEHAVIORS
+        if (
+            key.startswith("pod-security.kubernetes.io/")
+            or is_behavior
+            or (key == SCALING_DOWN_KEY and value.isdecimal())
+        ):
             return value
         return (
             self._role(value)
