@@ -242,6 +242,19 @@ def test_the_cluster_autoscaler_adds_nothing_for_a_pod_below_its_cutoff(priority
     [(3, {}, 0), (2, {}, 1), (3, {"resourceLimits": {"maxNodesTotal": 2}}, 1), (3, {"podPriorityThreshold": 1}, 1)],
 )
 def test_openshift_scales_a_machine_set_within_its_bounds(most, spec, missing):
+    assert missing_on_openshift(most, spec, build.nodes({})) == missing
+
+
+@pytest.mark.parametrize(("gpu_type", "most", "missing"), [("t4", 2, 1), ("t4", 3, 0), ("a100", 2, 0)])
+def test_openshift_adds_no_more_gpus_of_a_type_than_its_limit(gpu_type, most, missing):
+    nodes = build.nodes({"cluster-api/accelerator": "t4"})
+    for node in (item for item in nodes if item["kind"] == "Node"):
+        node["status"]["allocatable"] = node["status"]["allocatable"] | {"nvidia.com/gpu": "1"}
+    limits = {"gpus": [{"type": gpu_type, "min": 0, "max": most}]}
+    assert missing_on_openshift(3, {"resourceLimits": limits}, nodes) == missing
+
+
+def missing_on_openshift(most, spec, nodes):
     scaled, *machines = machine_set(machine_for("w1"), machine_for("w2"))
     bound = "machine.openshift.io/cluster-api-autoscaler-node-group-{}-size"
     scaled = with_meta(scaled, annotations={bound.format("min"): "1", bound.format("max"): str(most)})
@@ -251,7 +264,7 @@ def test_openshift_scales_a_machine_set_within_its_bounds(most, spec, missing):
         "metadata": {"name": "default"},
     }
     items = [scaled, *machines, settings | {"spec": spec}, *build.deployment("cluster-autoscaler-default", "w2")]
-    assert len(drain("w1", *build.nodes({}), *items, *WEB).unplaced) == missing
+    return len(drain("w1", *nodes, *items, *WEB).unplaced)
 
 
 @pytest.mark.parametrize("anonymise", [False, True])

@@ -20,6 +20,7 @@ from tests.engines.kubernetes.upgrade_builders import (
 from tests.labs.kubernetes import objects
 
 STALLED = "config-pool-stalled"
+ROLES = [f"node-role.kubernetes.io/{role}" for role in ("worker", "infra", "gpu")]
 ABOVE = [("operator-holds-upgrade", "clusteroperator/machine-config"), ("upgrade-stalled", "clusterversion/version")]
 MACHINE_CONFIG = operator("machine-config", condition("Progressing", since=200))
 
@@ -198,3 +199,61 @@ def test_the_text_goes_from_the_version_down_and_then_gives_the_root(tmp_path):
         "CRITICAL  config-pool-paused  machineconfigpool/master",
     ]
     assert (outcome.exit_code, "No fault" in outcome.stdout) == (1, False)
+
+
+def annotated(made, **changes):
+    said = made["metadata"]["annotations"] | {f"machineconfiguration.openshift.io/{k}": v for k, v in changes.items()}
+    return with_meta(made, annotations={key: value for key, value in said.items() if value is not None})
+
+
+def stalls(*items):
+    return [finding for finding in check(*items).findings if STALLED in finding.codes]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "since", "count"),
+    [("DiskPressure", 120, 1), ("NetworkUnavailable", 120, 1), ("DiskPressure", 5, 0), ("MemoryPressure", 120, 0)],
+)
+def test_a_ready_node_with_disk_or_network_trouble_uses_up_max_unavailable(trouble, since, count):
+    unfit = member("a")
+    unfit["status"]["conditions"].append(condition(trouble, since=since))
+    assert len(stalls(unfit, member("b"), pool("worker"))) == count
+
+
+@pytest.mark.parametrize(("updated", "count"), [(2, 1), (1, 0)])
+def test_a_pool_with_room_still_waits_if_only_a_cordoned_node_is_left(updated, count):
+    roomy = pool("worker", updated=updated, maxUnavailable=2, configuration={"name": "rendered-worker-1b"})
+    assert len(stalls(member("a", **cordon(120)), roomy)) == count
+
+
+def test_a_node_is_in_the_pool_that_selects_it_whatever_config_it_still_runs():
+    moved = with_meta(member("a", **cordon(120)), labels=dict.fromkeys(ROLES[:2], ""))
+    (finding,) = stalls(moved, pool("worker"), pool("infra"), pool("empty", nodeSelector={}))
+    assert finding.subject == "machineconfigpool/infra"
+
+
+def test_a_node_in_two_custom_pools_gets_no_updates():
+    pools = [pool(name, updated=3) for name in ("worker", "infra", "gpu")]
+    (finding,) = stalls(with_meta(member("a"), labels=dict.fromkeys(ROLES, "")), *pools)
+    assert "gpu and infra" in finding.summary
+
+
+def test_a_drain_by_the_daemon_of_an_old_release_is_not_taken_for_kubectls():
+    def draining(minutes):
+        return annotated(member("a", state="Working", draining=minutes), desiredDrain=None, lastAppliedDrain=None)
+
+    assert told(draining(40), pod("debug", "a")) == []
+    assert told(draining(90), pod("debug", "a")) == [(STALLED, "node/a")]
+
+
+@pytest.mark.parametrize(("minutes", "count"), [(90, 0), (180, 1)])
+def test_a_node_that_is_drained_and_never_reboots_stalls_its_pool(minutes, count):
+    host = member("a", state="Working", draining=minutes, since=500)
+    assert len(stalls(annotated(host, lastAppliedDrain="drain-rendered-worker-1b"))) == count
+
+
+@pytest.mark.parametrize("asked", [{"desiredConfig": "rendered-worker-1b"}, {"desiredImage": "os@sha256:1b"}])
+def test_a_daemon_that_never_begins_stalls_its_pool(asked):
+    waiting = annotated(member("a"), **asked)
+    assert "its daemon has not begun" in stalls(waiting, pool("worker", updated=0))[0].summary
+    assert stalls(waiting, pool("worker", condition("Updating", since=5), updated=0)) == []

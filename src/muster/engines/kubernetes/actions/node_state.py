@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from muster.engines.kubernetes.actions.machine_state import machines_of
 from muster.engines.kubernetes.actions.node_locks import cordon_of, lock_of
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
+from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.label_selector import NodeTerm, requirements_from_labels
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, OUT_OF_SERVICE, SCALING_DOWN_KEY, Node
-from muster.engines.kubernetes.objects.openshift_upgrade import MACHINE_CONFIG
 from muster.model.observation import AgentLiveness, NodeState
 from muster.model.step import NodeRef
 
@@ -61,13 +61,7 @@ def agent_of(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) ->
 
 
 def _other_work(index: ObjectIndex, node: Node) -> Iterator[str]:
-    def annotation(key: str) -> str | None:
-        return node.metadata.annotations.get(MACHINE_CONFIG + key)
-
-    pairs = (("desiredConfig", "currentConfig"), ("desiredDrain", "lastAppliedDrain"))
-    if annotation("state") == "Working" or any(
-        annotation(wanted) not in (None, "", annotation(done)) for wanted, done in pairs
-    ):
+    if NodeUpdate(node).is_under_way:
         yield "the machine config operator is updating it"
     yield from (f"{_REMOVERS[taint.key]} is removing it" for taint in node.spec.taints if taint.key in _REMOVERS)
     yield from (

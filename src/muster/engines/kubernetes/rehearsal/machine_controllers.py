@@ -4,7 +4,6 @@ A set that grows creates Machines. Deleting a Machine drains its node, destroys 
 """
 
 from collections.abc import Callable, Container
-from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import timedelta
 from functools import partial
@@ -25,9 +24,9 @@ from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine, Machi
 from muster.engines.kubernetes.objects.metadata import Meta, ObjectReference, OwnerReference
 from muster.engines.kubernetes.objects.node import Node, NodeMeta, NodeSpec, NodeStatus
 from muster.engines.kubernetes.objects.quantity import Quantity
+from muster.engines.kubernetes.rehearsal.controller_drains import drain_once
 from muster.engines.kubernetes.rehearsal.node_lifecycle import NodeLifecycle
 from muster.engines.kubernetes.rehearsal.pod_lifecycle import PodLifecycle
-from muster.model.errors import StepRefusedError
 
 _MOST_AT_ONCE = 5000
 """No cluster has more nodes, whatever a set asks for."""
@@ -128,12 +127,7 @@ class SimulatedMachineController:
     def _drain(self, node: Node) -> bool:
         if not node.spec.unschedulable:
             self._nodes.update(with_cordon(node, "machine-controller-manager"))
-        left = self._pods.observer().on(node.name)
-        for pod in left:
-            with suppress(StepRefusedError):
-                self._pods.evict(pod)
-        skips_dead_pods = node.is_silent and machine_controller(release_of(self._store)).waits_past_grace
-        return all(skips_dead_pods and pod.is_terminating for pod in left)
+        return drain_once(machine_controller(release_of(self._store)), node, self._pods)
 
     def _finish(self, machine: Machine) -> None:
         if node := self._store.nodes.get(machine.node_name):

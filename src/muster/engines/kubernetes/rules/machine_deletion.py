@@ -13,11 +13,16 @@ from muster.engines.kubernetes.controllers.machine_controller import (
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.event import FAILED_DELETE
-from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, DeletionStage, Machine
+from muster.engines.kubernetes.objects.machine import DeletionStage, Machine
 from muster.engines.kubernetes.objects.metadata import find_condition
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.drains import drain_blockers, is_moving
-from muster.engines.kubernetes.rules.drains_in_progress import DrainInProgress, awaits_drain
+from muster.engines.kubernetes.rules.drains_in_progress import (
+    DrainInProgress,
+    awaits_drain,
+    drain_deadline,
+    skips_drain,
+)
 from muster.engines.kubernetes.rules.machines import (
     AnyMachine,
     deleting_machine_without_node,
@@ -181,11 +186,14 @@ def deletion_held_by_provider(context: RuleContext) -> Iterator[Fault]:
 def deleting_machine_with_held_drain(context: RuleContext) -> Iterator[Fault | Unknown]:
     """A Machine cannot finish deleting, because something blocks the drain of its node.
 
-    A slow drain that is making progress is not reported, nor is one that is done, skipped or waiting for a hook.
+    A slow drain that is making progress is not reported, nor is one that is done, skipped or waiting for a hook, or
+    one that Cluster API's drain timeout will end.
     """
     cluster = context.cluster
     drain_of = {machine.subject: drain for drain in context.drains.values() for machine in drain.machines}
     for machine in filter(awaits_drain, cluster.every_machine):
+        if drain_deadline(machine):
+            continue
         drain, waited = drain_of.get(machine.subject), cluster.since(machine.stage_began)
         is_unread = not cluster.is_complete("Node") and machine in cluster.machines_of.get(machine.node_name, ())
         if waited < context.thresholds.machine_deleting or not (drain or is_unread):
@@ -196,6 +204,8 @@ def deleting_machine_with_held_drain(context: RuleContext) -> Iterator[Fault | U
         unread = [kind for kind in _KINDS_NEEDED if not cluster.is_complete(kind)]
         yield from (cluster.unread(kind, machine.subject) for kind in unread)
         conditions = tuple(failing_conditions(machine, *_CONDITIONS))
+        if isinstance(machine, ClusterApiMachine) and drain and not (drain.pods or unread):
+            continue
         if conditions and waited >= context.thresholds.machine_held and not (drain and is_moving(drain, context)):
             note = "Too little was read to show why" if unread else "No budget, finalizer or pod shows why"
             yield Fault(
@@ -306,10 +316,18 @@ def _patience(machine: AnyMachine, context: RuleContext) -> timedelta:
 
 
 def _symptom(machine: AnyMachine, waited: timedelta, context: RuleContext) -> str | None:
-    if not isinstance(machine, Machine):
-        return None if machine.stage else "its controller has not finished it"
-    if SKIP_DRAIN in machine.metadata.annotations:
+    if machine.stage and skips_drain(machine):
         return "its controller has not continued, although its drain is to be skipped"
+    if not isinstance(machine, Machine):
+        if machine.stage and context.cluster.since(drain_deadline(machine)) >= context.thresholds.machine_deleting:
+            return "its controller has not continued, although its drain has timed out"
+        if not machine.stage:
+            return "its controller has not finished it"
+        own = context.drains.get(machine.node_name)
+        is_empty = own and machine in own.machines and not own.pods and context.cluster.is_complete("Pod")
+        return (
+            f"nothing is left to drain from {machine.node_name}" if is_empty and not drain_deadline(machine) else None
+        )
     name = machine.node_name
     if _skips_its_missing_node(machine, context):
         return f"its controller has not continued, although its Node {name} is gone"
@@ -327,7 +345,8 @@ def _symptom(machine: AnyMachine, waited: timedelta, context: RuleContext) -> st
 def _workload_cluster_drains(context: RuleContext) -> Iterator[Fault]:
     """The pods that Cluster API drains may be in another cluster, so only its controller can say what blocks them."""
     for machine, waited in _machines_waiting_at(context, DeletionStage.DRAIN):
-        if isinstance(machine, ClusterApiMachine) and waited >= context.thresholds.machine_held:
+        is_unbounded = awaits_drain(machine) and not drain_deadline(machine)
+        if isinstance(machine, ClusterApiMachine) and is_unbounded and waited >= context.thresholds.machine_held:
             node = machine.node_name or "its Node"
             advice = f"Run muster check on the cluster {machine.spec.cluster_name} to see what holds the drain."
             yield Fault(

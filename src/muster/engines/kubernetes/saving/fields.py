@@ -11,7 +11,7 @@ PUBLIC_DOMAINS = (
 OWN_KEYS = (
     "pod-template-hash", "controller-revision-hash", "job-name", "deploymentconfig", "agentpool", "metadata.name",
     "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "CriticalAddonsOnly", "spark-role",
-    "strimzi.io/kind",
+    "strimzi.io/kind", "cluster-api/accelerator",
 )  # fmt: skip
 ROLE_KEYS = ("cnpg.io/cluster", "cnpg.io/instanceRole", "role", "spilo-role", "spark-role", "strimzi.io/kind")
 """The labels by which the table of operators tells their pods and budgets."""
@@ -36,6 +36,7 @@ OWN_NAMES = (
 ANNOTATIONS = (
     "cluster.x-k8s.io/paused",
     "machine.openshift.io/exclude-node-draining",
+    "machine.cluster.x-k8s.io/exclude-node-draining",
     "machine.openshift.io/instance-state",
     "remediation.metal3.io/power-on-will-timeout-at",
     "machine.openshift.io/cluster-api-autoscaler-node-group-min-size",
@@ -56,6 +57,8 @@ NAMING_ANNOTATIONS = (
     "machine.openshift.io/cluster-api-delete-machine",
     "machineconfiguration.openshift.io/currentConfig",
     "machineconfiguration.openshift.io/desiredConfig",
+    "machineconfiguration.openshift.io/currentImage",
+    "machineconfiguration.openshift.io/desiredImage",
     "machineconfiguration.openshift.io/desiredDrain",
     "machineconfiguration.openshift.io/lastAppliedDrain",
     "volume.beta.kubernetes.io/storage-class",
