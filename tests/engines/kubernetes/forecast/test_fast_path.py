@@ -5,6 +5,7 @@ from msgspec import structs
 
 from muster.engines.kubernetes.forecast import drain_search, related_pods, search
 from muster.engines.kubernetes.forecast.fast_path import Contention, PlacementRisk
+from muster.engines.kubernetes.forecast.simulation import Simulation
 from muster.engines.kubernetes.scheduler.feasibility import feasible, objections
 from muster.engines.kubernetes.scheduler.fleet import Fleet
 from muster.engines.kubernetes.scheduler.objections import objecting_nodes
@@ -167,3 +168,54 @@ def test_objections_that_drains_share_equal_what_each_drain_would_find_for_itsel
     monkeypatch.setattr(Fleet, "is_settled", False)
     assert sum(bool(forecast.unplaced) for forecasts in shared for forecast in forecasts) > 10
     assert list(map(each_drain, cases)) == shared
+
+
+def cluster_with_ports(dice):
+    items = zoned(w1="a", w2="a", w3="b", w4="b")
+    for name in ("web", "api", "db"):
+        made = app(name, dice.choice(["w1", "w1 w1", "w1 w2"]), cpu="1", priority=dice.choice([0, 0, 9]))
+        port = dice.choice([0, 80, 80, 81])
+        for item in made:
+            spec = item["spec"]["template"]["spec"] if "template" in item["spec"] else item["spec"]
+            spec["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": port}]
+        items += made
+    return items + app("old", "w3 w4", cpu=dice.choice(["1", "2500m"]))
+
+
+@pytest.mark.parametrize("cluster", [random_cluster, cluster_with_rules, cluster_with_autoscaler, cluster_with_ports])
+def test_a_pod_that_only_room_limits_gets_the_nodes_that_every_filter_would_give(cluster, monkeypatch):
+    quick, compared = Simulation.feasible_nodes, []
+
+    def checked(run, evicted):
+        nodes = quick(run, evicted)
+        if evicted in run.limited_by_room and evicted in run.waiting:
+            compared.append((nodes, feasible(run.fleet, evicted.replacement.replica)))
+        return nodes
+
+    monkeypatch.setattr(Simulation, "feasible_nodes", checked)
+    monkeypatch.setattr(Contention, "_risk", lambda *_: PlacementRisk.UNDECIDED)
+    monkeypatch.setattr(search, "_MAX_STATES", 0)
+    monkeypatch.setattr(search, "_MAX_SAMPLES", 6)
+    dice = Random(4)
+    for _ in range(40):
+        forecaster(*cluster(dice)).drain(["w1", "w2"][: dice.choice([1, 1, 2])])
+    assert len(compared) > 100
+    assert [pair for pair in compared if pair[0] != pair[1]] == []
+
+
+def test_a_fork_and_its_parent_each_count_only_their_own_changes():
+    dice = Random(5)
+    for _ in range(20):
+        cluster = read(list_of(*cluster_with_rules(dice)), complete=True).cluster
+        replicas = [PodInfo(pod).with_spec(node_name="") for pod in cluster.pods]
+        forks = [(Fleet(cluster).fork(), [])]
+        for _ in range(12):
+            fleet, added = dice.choice(forks)
+            if dice.random() < 0.4:
+                forks.append((fleet := fleet.fork(), added := list(added)))
+            added.append((dice.choice(replicas), dice.randrange(len(cluster.nodes))))
+            fleet.add(*added[-1])
+            (asked, its_changes), afresh = dice.choice(forks), Fleet(cluster).fork()
+            for change in its_changes:
+                afresh.add(*change)
+            assert [feasible(asked, pod) for pod in replicas] == [feasible(afresh, pod) for pod in replicas]

@@ -14,7 +14,7 @@ A pod is a conflict if it may close a node whatever room that has: by anti-affin
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from math import ceil
@@ -28,7 +28,7 @@ from muster.engines.kubernetes.forecast.simulation_state import EvictedPod
 from muster.engines.kubernetes.objects.quantity import QuantityError
 from muster.engines.kubernetes.scheduler.device_filters import uses_devices
 from muster.engines.kubernetes.scheduler.fleet import Fleet
-from muster.engines.kubernetes.scheduler.node_filters import selectors, taints
+from muster.engines.kubernetes.scheduler.node_filters import selected_nodes, taints
 from muster.engines.kubernetes.scheduler.objections import rejected_nodes
 from muster.engines.kubernetes.scheduler.placed_pods import AntiAffinityIndex
 from muster.engines.kubernetes.scheduler.pod_info import PodInfo
@@ -68,7 +68,7 @@ class Demand(NamedTuple):
             requests = replica.requests
         except QuantityError:
             requests = {}  # It is placed nowhere.
-        allowed = ~rejected_nodes((*selectors(fleet, replica), *taints(fleet, replica)))
+        allowed = selected_nodes(fleet, replica) & ~rejected_nodes(taints(fleet, replica))
         return Demand(replica, allowed, requests, frozenset(exclusive), limited_attachments(fleet, replica))
 
 
@@ -86,7 +86,10 @@ class CapacityBound:
         self._is_quick = is_quick
         by_allowed = group_by(demands, lambda pod: demands[pod].allowed)
         self._groups = {allowed: _Group({pod: demands[pod] for pod in pods}) for allowed, pods in by_allowed.items()}
+        self._answers: dict[Hashable, bool] = {}
+        """For the pods that share a replacement."""
         self._results: dict[Hashable, bool] = {}
+        """For all the pods that ask for as much."""
         self._covers: dict[Hashable, bool] = {}
         self._weights: dict[Hashable, tuple[Mapping[str, float], float]] = {}
         self._failed_covers = 0
@@ -104,6 +107,12 @@ class CapacityBound:
         """
         if nodes.bit_count() >= len(self._demands) + taken:
             return True
+        asked = (pod.replacement, nodes, besides, pod in besides, taken)
+        if (answer := self._answers.get(asked)) is None:
+            answer = self._answers[asked] = self._count(pod, nodes, besides, taken)
+        return answer
+
+    def _count(self, pod: EvictedPod, nodes: NodeSet, besides: frozenset[EvictedPod], taken: int) -> bool:
         requests, groups = self._demands[pod].requests, self._groups_on(nodes)
         conflicts = len(self._conflicts(pod, nodes, besides)) + taken
         case = (nodes, conflicts, taken, *requests.items())
@@ -143,6 +152,10 @@ class CapacityBound:
         for name in self._demands[pod].requests:
             nodes &= free_capacity(self._fleet, name).at_least(sum(group.total[name] for group in groups))
         return nodes & ~self._fleet.nominated_nodes
+
+    def has_conflicts(self, pod: EvictedPod, nodes: NodeSet) -> bool:
+        """Whether another pod may close one of these nodes to it, whatever room that has."""
+        return bool(nodes & self._fleet.nominated_nodes or self._conflicts(pod, nodes, ()))
 
     def _groups_on(self, nodes: NodeSet) -> tuple["_Group", ...]:
         return tuple(group for allowed, group in self._groups.items() if allowed & nodes)
@@ -236,9 +249,13 @@ class _Group:
                 self.total[name] += amount * count
         self._made_from = group_by(demands, lambda pod: demands[pod].replica)
         self._anti_affinity = AntiAffinityIndex(self._made_from)
+        self._repelling: dict[PodInfo, Sequence[EvictedPod]] = {}
 
-    def repelling(self, replica: PodInfo) -> Iterable[EvictedPod]:
-        return (pod for other in self._anti_affinity.by(replica) for pod in self._made_from[other])
+    def repelling(self, replica: PodInfo) -> Sequence[EvictedPod]:
+        if replica not in self._repelling:
+            others = self._anti_affinity.by(replica)
+            self._repelling[replica] = [pod for other in others for pod in self._made_from[other]]
+        return self._repelling[replica]
 
     @cached_property
     def holding(self) -> Mapping[Hashable, Sequence[EvictedPod]]:

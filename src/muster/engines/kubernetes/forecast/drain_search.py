@@ -11,8 +11,8 @@ from itertools import chain
 from muster.engines.common.node_bitset import NodeSet
 from muster.engines.common.search import worst_run
 from muster.engines.kubernetes.forecast import scale_up
+from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache
 from muster.engines.kubernetes.forecast.fast_path import (
-    CandidateNodeCache,
     Contention,
     bearing_on_admission,
     is_order_independent,
@@ -94,6 +94,7 @@ class DrainSearch:
         contention, to_evict = self._contention, self._to_evict
         pending_pods = dict.fromkeys((*self._competing, *self._sharing(to_evict)))
         start = Simulation(self._state, self._nodes, to_evict, pending_pods, contention.without_nodes())
+        start.limited_by_room = contention.limited_by_room()
         if self._state.new_nodes and always_get_new_nodes(start, contention) and self._only_room_matters():
             return start, chain([simulate_likely_order(start)], simulate_plans(start, contention.plans))
         start.leaves_out_only_improbable = contention.fails_only_improbably and self._only_room_matters()

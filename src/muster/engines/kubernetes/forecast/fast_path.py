@@ -37,105 +37,23 @@ from functools import cached_property
 from itertools import filterfalse
 from operator import attrgetter
 
-from msgspec import Struct
-
 from muster.engines.common.node_bitset import NodeSet
-from muster.engines.kubernetes.forecast.capacity_bound import CapacityBound, Demand, Plan
+from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache, CandidateNodes, spread_domains
+from muster.engines.kubernetes.forecast.capacity_bound import CapacityBound, Plan
 from muster.engines.kubernetes.forecast.related_pods import RelatedPods
 from muster.engines.kubernetes.forecast.simulation import replacement_of
 from muster.engines.kubernetes.forecast.simulation_state import (
     EvictedPod,
     OwnerOrBudget,
     Replacement,
-    SimulationState,
     dependencies_at_risk,
 )
 from muster.engines.kubernetes.objects.pod import Pod
-from muster.engines.kubernetes.scheduler.affinity_filters import required_spreads
-from muster.engines.kubernetes.scheduler.device_filters import shares_devices_across_nodes
-from muster.engines.kubernetes.scheduler.feasibility import feasible
-from muster.engines.kubernetes.scheduler.fleet import CORDON, Fleet
-from muster.engines.kubernetes.scheduler.node_filters import selectors, tolerates
-from muster.engines.kubernetes.scheduler.objections import EVERYWHERE, rejected_nodes
 from muster.engines.kubernetes.scheduler.placed_pods import AffinityTermIndex
-from muster.engines.kubernetes.scheduler.pod_info import AffinityTerm, PodInfo
+from muster.engines.kubernetes.scheduler.pod_info import PodInfo
 from muster.grouping import group_by
 
 _MANY_UNDECIDED = 4
-
-
-class CandidateNodes(Struct, frozen=True):
-    by_domain: Sequence[NodeSet]
-    """The ready nodes that it fits, ignoring spread: one set for each spread domain. Empty if that proves nothing."""
-    wide_terms: Sequence[AffinityTerm]
-    """Its anti-affinity terms that keep others out of more than one node."""
-    is_spread: bool = False
-    fewest: int = 0
-    """How many nodes the smallest of those sets has."""
-    unready_nodes: NodeSet = 0
-    """The nodes that it fits, and on which it would not start."""
-    reach: NodeSet = EVERYWHERE
-    """It is placed on no other node, unless room is freed there."""
-
-
-class CandidateNodeCache:
-    def __init__(self, state: SimulationState) -> None:
-        self.state = state
-        self._known: dict[Replacement, CandidateNodes] = {}
-        self._demands: dict[Replacement, Demand] = {}
-
-    def of(self, replacement: Replacement) -> CandidateNodes:
-        if (found := self._known.get(replacement)) is None:
-            found = self._known[replacement] = self._find(replacement.replica)
-        return found
-
-    def demand(self, replacement: Replacement) -> Demand:
-        if (found := self._demands.get(replacement)) is None:
-            found = self._demands[replacement] = Demand.of(self.state.fleet, replacement.replica)
-        return found
-
-    def _find(self, replica: PodInfo) -> CandidateNodes:
-        state, spec = self.state, replica.spec
-        wide = self._wide(replica.anti_affinity_terms())
-        spreads = required_spreads(replica)
-        if (
-            wide
-            or spec.node_name
-            or spec.affinity.pod_affinity.required
-            or tolerates(replica, CORDON)
-            or self._wide(state.fleet.anti_affinity_terms_against(replica))
-            or (spec.volumes and self._competes_for_volumes(replica))
-            or shares_devices_across_nodes(state.fleet, replica)
-            or len(spreads) > 1
-            or any(spread.min_domains > 1 for spread in spreads)
-        ):
-            return CandidateNodes((), wide)
-        reach = feasible(state.fleet, replica.with_spec(topology_spread_constraints=()) if spreads else replica)
-        nodes, unready = reach & ~state.unready & ~state.new_node_set, reach & state.unready
-        if not spreads:
-            return CandidateNodes((nodes,), wide, fewest=nodes.bit_count(), unready_nodes=unready, reach=reach)
-        if not (state.cluster.is_complete("Pod") and state.cluster.is_complete("Node")):
-            return CandidateNodes((), wide)
-        by_domain = [nodes & domain for domain in _domains(state.fleet, replica)]
-        fewest = min(map(int.bit_count, by_domain), default=0)
-        return CandidateNodes(by_domain, wide, is_spread=True, fewest=fewest, unready_nodes=unready, reach=reach)
-
-    def _wide(self, terms: Sequence[AffinityTerm]) -> list[AffinityTerm]:
-        return [term for term in terms if not self.state.is_per_node(term.topology_key)]
-
-    def _competes_for_volumes(self, replica: PodInfo) -> bool:
-        claims = (self.state.fleet.objects.claim(replica, key) for key, _ in replica.claims())
-        return any(
-            claim and (not claim.spec.volume_name or "ReadWriteOncePod" in claim.spec.access_modes) for claim in claims
-        )
-
-
-def _domains(fleet: Fleet, replica: PodInfo) -> list[NodeSet]:
-    """Those that its one spread constraint may count."""
-    [spread] = required_spreads(replica)
-    counted = ~rejected_nodes(selectors(fleet, replica)) if spread.node_affinity_policy == "Honor" else EVERYWHERE
-    domains = fleet.labels.values(spread.topology_key)
-    return [domain for value, domain in domains.items() if value is not None and domain & counted]
 
 
 class PlacementRisk(Enum):
@@ -163,7 +81,7 @@ class Contention:
         *,
         is_quick: bool = False,
     ) -> None:
-        """A quick one gives up early on a hard packing. It may prove less, and never more."""
+        """A quick one is only asked what is undecided. It gives up early on a hard packing, so it may prove less."""
         self._is_quick = is_quick
         self._candidates, self._state, self._nodes = candidates, candidates.state, nodes
         self._pods, self._pending = (*pods, *pending_pods), pending_pods
@@ -204,6 +122,12 @@ class Contention:
             if pod.replacement and (risk := self._risk(pod, self._of[pod])):
                 found[pod] = risk
                 self._undecided_so_far += risk is PlacementRisk.UNDECIDED
+        if self._is_quick:
+            return found
+        # These come last, since to follow their rules is slow, and futile if many others are undecided.
+        for pod, risk in list(found.items()):
+            if risk is PlacementRisk.CONSTRAINED and not self._risk_by_rules(pod, risk):
+                del found[pod]
         return found
 
     def without_nodes(self) -> dict[EvictedPod, NodeSet]:
@@ -247,7 +171,21 @@ class Contention:
             return [nodes]
         if self._is_repelled(evicted) or not candidates.by_domain:
             return None
-        return [candidates.reach & domain for domain in _domains(self._state.fleet, replacement_of(evicted).replica)]
+        return [
+            candidates.reach & domain for domain in spread_domains(self._state.fleet, replacement_of(evicted).replica)
+        ]
+
+    def limited_by_room(self) -> dict[EvictedPod, NodeSet]:
+        """For each pod that the others can keep from a node only by filling it, the nodes that it starts with."""
+        if self._may_free_room or self._state.pending_placements is not None:
+            return {}
+        found = {}
+        for pod, candidates in self._of.items():
+            is_local = candidates.by_domain and not (candidates.is_spread or self._is_repelled(pod))
+            nodes = candidates.reach & ~self._nodes if is_local else self._related.nodes_if_alone(pod)
+            if nodes is not None and not (nodes and self._bound.has_conflicts(pod, nodes)):
+                found[pod] = nodes
+        return found
 
     def always_open(self, evicted: EvictedPod, nodes: NodeSet) -> NodeSet:
         """Those of the nodes that it fits, which could take it and all the rest at once."""
@@ -274,8 +212,9 @@ class Contention:
         if all(by_domain):
             return None
         is_shared = any(other.owner is not evicted.owner for other in self._counted_by(replacement_of(evicted).replica))
-        is_open = is_shared or self._may_preempt(evicted)
-        return self._risk_by_rules(evicted, PlacementRisk.UNDECIDED if is_open else PlacementRisk.CONSTRAINED)
+        if is_shared or self._may_preempt(evicted):
+            return self._risk_by_rules(evicted, PlacementRisk.UNDECIDED)
+        return PlacementRisk.CONSTRAINED
 
     def _risk_by_rules(self, evicted: EvictedPod, otherwise: PlacementRisk) -> PlacementRisk | None:
         """For a pod whose nodes depend on where certain other pods are."""

@@ -18,16 +18,14 @@ from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.node_pools import pools_of
 from muster.engines.kubernetes.controllers.workloads import fails_pod_work
 from muster.engines.kubernetes.forecast import scale_up
+from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache
 from muster.engines.kubernetes.forecast.cluster_edits import with_nodes
 from muster.engines.kubernetes.forecast.demands import headroom_of
 from muster.engines.kubernetes.forecast.drain_search import DrainSearch, SearchResult
 from muster.engines.kubernetes.forecast.duration import DrainTimes
 from muster.engines.kubernetes.forecast.failure.forecasts import Failures
 from muster.engines.kubernetes.forecast.failure.suggested_changes import FailureChanges
-from muster.engines.kubernetes.forecast.fast_path import (
-    CandidateNodeCache,
-    Contention,
-)
+from muster.engines.kubernetes.forecast.fast_path import Contention
 from muster.engines.kubernetes.forecast.operator_effects import (
     as_operators_act,
     failed_migrations,

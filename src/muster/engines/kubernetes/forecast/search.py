@@ -131,7 +131,7 @@ def _choose_emptiest(simulation: Simulation, _: EvictedPod, nodes: NodeSet) -> i
 def _simulate_against(start: Simulation, target: EvictedPod | None, random: Random) -> Simulation:
     """The target goes last, and the others take the nodes that it could use. Without one, all is random."""
     ranks: dict[EvictedPod, float] = {}
-    wanted = replacement_of(target).replica if target else None
+    resources = sorted(replacement_of(target).replica.requests.keys() - {"pods"}) if target else ()
     # Filling the fullest node closes it soonest, and using the emptiest leaves no room for a large pod.
     pick = random.choice((min, max))
 
@@ -141,9 +141,9 @@ def _simulate_against(start: Simulation, target: EvictedPod | None, random: Rand
     def choose_adversely(simulation: Simulation, _: EvictedPod, nodes: NodeSet) -> int:
         if bad := nodes & (simulation.state.unready | simulation.nodes):
             return next(members(bad))
-        if wanted is None or not (shared := nodes & feasible(simulation.fleet, wanted)):
+        if target is None or not (shared := nodes & simulation.feasible_nodes(target)):
             return random.choice(_some_nodes(nodes, random.randrange(nodes.bit_length())))
-        resource = random.choice(sorted(wanted.requests.keys() - {"pods"}) or ["pods"])
+        resource = random.choice(resources or ["pods"])
         return pick(islice(members(shared), _MAX_NODES_COMPARED), key=free_capacity(simulation.fleet, resource).left)
 
     return _finish(start.fork(), rank, choose_adversely)
@@ -198,8 +198,12 @@ def _placeable(simulation: Simulation, pods: Iterable[EvictedPod]) -> Iterator[t
     return ((pod, nodes) for pod in _distinct(pods) if (nodes := simulation.candidate_nodes(pod)))
 
 
-def _distinct(pods: Iterable[EvictedPod]) -> list[EvictedPod]:
-    return [alike[0] for alike in group_by(pods, lambda pod: (pod.replacement, pod.budgets, pod.is_serving)).values()]
+def _distinct(pods: Iterable[EvictedPod]) -> Iterator[EvictedPod]:
+    seen: set[Hashable] = set()
+    for pod in pods:
+        if (kind := (pod.replacement, pod.budgets, pod.is_serving)) not in seen:
+            seen.add(kind)
+            yield pod
 
 
 def _is_slow(pod: EvictedPod) -> bool:

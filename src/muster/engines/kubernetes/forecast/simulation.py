@@ -55,6 +55,7 @@ from muster.engines.kubernetes.scheduler.node_filters import cordons
 from muster.engines.kubernetes.scheduler.objections import Objection
 from muster.engines.kubernetes.scheduler.pod_info import PodInfo
 from muster.engines.kubernetes.scheduler.preemption import preemptable
+from muster.engines.kubernetes.scheduler.resource_filters import nodes_with_room
 from muster.model.finding import FaultSummary
 
 _MOST_PREEMPTION_CANDIDATES = 20
@@ -77,6 +78,8 @@ class Simulation:
     ) -> None:
         """Pods in `fixed_choices` neither take room nor free any: the fast path has shown that it affects no other."""
         self.state, self.nodes, self.fixed_choices = state, nodes, fixed_choices or {}
+        self.limited_by_room: Mapping[EvictedPod, NodeSet] = {}
+        """The nodes of the pods that only a lack of room can keep from any of them, which need no other filter."""
         self.fleet: Fleet = state.fleet.fork()
         self.fleet.cordon(nodes)
         self.real_nodes = self.fleet.everywhere & ~(state.new_nodes.nodes if state.new_nodes else 0)
@@ -114,7 +117,7 @@ class Simulation:
     def uncordoned(self, nodes: NodeSet) -> Self:
         """A fork in which these nodes are given back, and every pod needs room."""
         other = self.fork()
-        other.fleet, other.fixed_choices = self.fleet.untainted(nodes, [CORDON]), {}
+        other.fleet, other.fixed_choices, other.limited_by_room = self.fleet.untainted(nodes, [CORDON]), {}, {}
         return other
 
     @property
@@ -189,12 +192,18 @@ class Simulation:
         if (nodes := self.fixed_choices.get(evicted)) is not None:
             return nodes
         replica = replacement_of(evicted).replica
-        nodes = feasible(self.fleet, replica) & self.real_nodes
+        nodes = self.feasible_nodes(evicted) & self.real_nodes
         if not nodes and self.state.preemption.is_possible(replica):
             found = objections(self.fleet, replica)
             candidates = (node for node in preemptable(self.fleet, replica, found) if self.real_nodes >> node & 1)
             nodes = node_set(islice(candidates, _MOST_PREEMPTION_CANDIDATES))
         return nodes or self._new_node(evicted)
+
+    def feasible_nodes(self, evicted: EvictedPod) -> NodeSet:
+        replica = replacement_of(evicted).replica
+        if (nodes := self.limited_by_room.get(evicted)) is None:
+            return feasible(self.fleet, replica)
+        return nodes and nodes & nodes_with_room(self.fleet, replica)
 
     def _new_node(self, evicted: EvictedPod) -> NodeSet:
         """A placeholder is given one only where a budget waits for it, since any other pod could take its place."""
@@ -270,6 +279,7 @@ class Simulation:
             self.waiting.append(evicted)
 
     def _preempt(self, victim: PodInfo, node: int, by: EvictedPod) -> None:
+        self.limited_by_room = {}
         evicted = next((evicted for evicted, new in self.placed.items() if new.replica is victim), None)
         if evicted:
             self._spend(replacement_of(evicted).budgets, self.placed.pop(evicted).is_ready)

@@ -7,8 +7,8 @@ from muster.engines.common.node_bitset import NodeSet, first, union
 from muster.engines.kubernetes.objects.label_selector import requirements_from_labels
 from muster.engines.kubernetes.objects.pod import SpreadConstraint
 from muster.engines.kubernetes.scheduler.fleet import Fleet
-from muster.engines.kubernetes.scheduler.node_filters import selectors, tolerates
-from muster.engines.kubernetes.scheduler.objections import LABEL_ON_NODE, Cause, Objection, not_read, rejected_nodes
+from muster.engines.kubernetes.scheduler.node_filters import selected_nodes, tolerates
+from muster.engines.kubernetes.scheduler.objections import LABEL_ON_NODE, Cause, Objection, not_read
 from muster.engines.kubernetes.scheduler.placed_pods import PodsHolding, PodsMatching
 from muster.engines.kubernetes.scheduler.pod_info import AffinityTerm, PodInfo
 from muster.engines.kubernetes.scheduler.resource_filters import pod_names
@@ -159,7 +159,7 @@ def _keyed_nodes(fleet: Fleet, replica: PodInfo) -> NodeSet:
 
 
 def _counted_nodes(fleet: Fleet, replica: PodInfo, constraint: SpreadConstraint) -> NodeSet:
-    left_out = rejected_nodes(selectors(fleet, replica)) if constraint.node_affinity_policy == "Honor" else 0
+    left_out = ~selected_nodes(fleet, replica) if constraint.node_affinity_policy == "Honor" else 0
     if constraint.node_taints_policy == "Honor":
         left_out |= union(nodes for taint, nodes in fleet.taints.items() if not tolerates(replica, taint))
     return ~left_out

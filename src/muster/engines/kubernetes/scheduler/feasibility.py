@@ -26,7 +26,7 @@ from muster.engines.kubernetes.objects.quantity import QuantityError
 from muster.engines.kubernetes.scheduler.affinity_filters import affinity, anti_affinity, spread
 from muster.engines.kubernetes.scheduler.device_filters import devices
 from muster.engines.kubernetes.scheduler.fleet import Fleet
-from muster.engines.kubernetes.scheduler.node_filters import selectors, taints, tolerated_nodes
+from muster.engines.kubernetes.scheduler.node_filters import selected_nodes, selectors, taints, tolerated_nodes
 from muster.engines.kubernetes.scheduler.objections import (
     Cause,
     Objection,
@@ -73,7 +73,7 @@ def feasible(fleet: Fleet, replica: PodInfo) -> NodeSet:
     if spec.node_name or replica.refusals or fleet.nominated_nodes or with_known_operators(fleet, replica)[1]:
         return fleet.everywhere & ~objecting_nodes(_all(fleet, replica))
     try:
-        nodes = tolerated_nodes(fleet, replica) & nodes_with_room(fleet, replica)
+        nodes = tolerated_nodes(fleet, replica) & selected_nodes(fleet, replica) & nodes_with_room(fleet, replica)
         for run_filter in _concerning(replica) if nodes else ():
             for objection in run_filter(fleet, replica):
                 if not (nodes := nodes & ~objection.nodes):
@@ -86,8 +86,6 @@ def feasible(fleet: Fleet, replica: PodInfo) -> NodeSet:
 def _concerning(replica: PodInfo) -> list[Filter]:
     spec = replica.spec
     found: list[Filter] = [ports, anti_affinity, devices, _unmodelled]
-    if spec.node_selector or spec.affinity.node_affinity.required:
-        found.append(selectors)
     if spec.affinity.pod_affinity.required:
         found.append(affinity)
     if spec.topology_spread_constraints:

@@ -2,6 +2,7 @@
 
 A search forks a fleet thousands of times, so a fork copies no index. It keeps a log of the pods added and removed.
 Each usage counter is built once for the snapshot, and a fork applies its log to a copy only when a filter asks for it.
+It starts from the counters that its parent had, so a change is applied once, however many forks descend from it.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -52,6 +53,9 @@ class Fleet:
         self._indexes: dict[Hashable, object] = {}
         self._base_counters: dict[Hashable, UsageCounter] = {}
         self._counters: dict[Hashable, tuple[UsageCounter, int]] = {}
+        """Each with how many changes it has taken in."""
+        self._unshared: set[Hashable] = set()
+        """The counters that no other fork has, and that can be amended in place."""
         self._changes: dict[Hashable, list[PodChange]] = {}
         """By topic, so that a counter skips most changes that do not concern it."""
         self._on: dict[int, Sequence[PodInfo]] = {}
@@ -61,7 +65,8 @@ class Fleet:
 
     def fork(self) -> Self:
         other = copy(self)
-        other.bound, other._counters = dict(self.bound), {}
+        other.bound, other._counters = dict(self.bound), dict(self._counters)
+        self._unshared, other._unshared = set(), set()
         other._changes, other._on = {topic: list(changes) for topic, changes in self._changes.items()}, dict(self._on)
         other._added_terms, other._added_pods = dict(self._added_terms), set(self._added_pods)
         return other
@@ -192,13 +197,16 @@ class Fleet:
 
     def _counter(self, name: Hashable, build: Callable[[], CounterT], topic: Hashable = None) -> CounterT:
         """The counter, brought up to date with the changes in this fork."""
-        base = self._base_counters.get(name)
-        if base is None:
-            base = self._base_counters[name] = build()
-        if not (changes := self._changes.get(topic)):
-            return cast(CounterT, base)
-        counter, seen = self._counters.get(name) or (base.copy(), 0)
-        if seen < len(changes):
+        if known := self._counters.get(name):
+            counter, seen = known
+        elif base := self._base_counters.get(name):
+            counter, seen = base, 0
+        else:
+            counter, seen = self._base_counters.setdefault(name, build()), 0
+        if seen < len(changes := self._changes.get(topic, ())):
+            if name not in self._unshared:
+                counter = counter.copy()
+                self._unshared.add(name)
             counter.record(changes[seen:])
             self._counters[name] = counter, len(changes)
         return cast(CounterT, counter)

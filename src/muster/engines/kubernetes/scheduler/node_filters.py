@@ -14,7 +14,13 @@ from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY, Taint
 from muster.engines.kubernetes.objects.pod import Toleration
 from muster.engines.kubernetes.scheduler.cluster_indexes import NodeLabels
 from muster.engines.kubernetes.scheduler.fleet import CORDON, Fleet
-from muster.engines.kubernetes.scheduler.objections import LABEL_ON_NODE, Cause, Objection, objection_to_pod
+from muster.engines.kubernetes.scheduler.objections import (
+    LABEL_ON_NODE,
+    Cause,
+    Objection,
+    objection_to_pod,
+    rejected_nodes,
+)
 from muster.engines.kubernetes.scheduler.pod_info import PodInfo
 from muster.text.wording import quoted
 
@@ -87,6 +93,13 @@ def selectors(fleet: Fleet, replica: PodInfo) -> Iterator[Objection]:
         yield _wrong_label(labels, requirement)
     if required := spec.affinity.node_affinity.required:
         yield from _node_affinity(labels, required)
+
+
+def selected_nodes(fleet: Fleet, replica: PodInfo) -> NodeSet:
+    """The nodes to which `selectors` has no objection. Many workloads ask for the same ones."""
+    spec = replica.spec
+    asked = (selectors, spec.node_name, spec.affinity.node_affinity.required, *spec.node_selector.items())
+    return fleet.fixed(asked, lambda: ~rejected_nodes(selectors(fleet, replica)))
 
 
 def _node_affinity(labels: NodeLabels, selector: NodeSelector) -> Iterator[Objection]:

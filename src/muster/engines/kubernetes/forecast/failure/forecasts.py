@@ -21,11 +21,11 @@ from muster.engines.kubernetes.controllers.node_failure import NodeLifecycle, is
 from muster.engines.kubernetes.controllers.node_groups import AutoscaledGroup
 from muster.engines.kubernetes.controllers.operators import Ownership
 from muster.engines.kubernetes.controllers.placeholders import is_placeholder
+from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache
 from muster.engines.kubernetes.forecast.duration import DrainTimes
 from muster.engines.kubernetes.forecast.failure.failed_pods import FailedPods
 from muster.engines.kubernetes.forecast.failure.placement import Aftermath, Run, replica_of
 from muster.engines.kubernetes.forecast.failure.search import Ending, Search, missing_from
-from muster.engines.kubernetes.forecast.fast_path import CandidateNodeCache
 from muster.engines.kubernetes.forecast.result import is_lost, unknown_placement, why_not_placed, workload_subject
 from muster.engines.kubernetes.forecast.simulation_state import EvictedPod, SimulationState
 from muster.engines.kubernetes.forecast.unknowns import next_node_unknowns, unlisted_namespaces, with_one_capture

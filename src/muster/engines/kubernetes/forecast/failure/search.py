@@ -28,6 +28,7 @@ from muster.engines.common.node_bitset import NodeSet, first, members, union
 from muster.engines.common.search import worst_run
 from muster.engines.kubernetes.admission.answers import Dependency
 from muster.engines.kubernetes.controllers.placeholders import is_placeholder
+from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache
 from muster.engines.kubernetes.forecast.capacity_bound import CapacityBound
 from muster.engines.kubernetes.forecast.failure.placement import (
     DOWN_TAINTS,
@@ -37,7 +38,6 @@ from muster.engines.kubernetes.forecast.failure.placement import (
     replica_of,
     spread_terms,
 )
-from muster.engines.kubernetes.forecast.fast_path import CandidateNodeCache
 from muster.engines.kubernetes.forecast.result import is_lost, workload_subject
 from muster.engines.kubernetes.forecast.simulation_state import EvictedPod, Replacement
 from muster.engines.kubernetes.objects.node import HOSTNAME
