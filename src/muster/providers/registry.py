@@ -16,6 +16,8 @@ from muster.providers.command.provider import CommandProvider
 from muster.providers.command.settings import CommandSettings
 from muster.providers.ec2.provider import Ec2Provider
 from muster.providers.ec2.settings import Ec2Settings
+from muster.providers.gce.provider import GceProvider
+from muster.providers.gce.settings import GceSettings
 from muster.providers.libvirt.provider import LibvirtProvider
 from muster.providers.libvirt.settings import LibvirtSettings
 from muster.providers.process.provider import ProcessProvider
@@ -33,6 +35,7 @@ class ConfiguredProvider(Provider, Protocol):
 PROVIDER_KINDS: Mapping[type[ProviderSettings], Callable[[Any], ConfiguredProvider]] = {
     CommandSettings: CommandProvider,
     Ec2Settings: Ec2Provider,
+    GceSettings: GceProvider,
     LibvirtSettings: LibvirtProvider,
     ProcessSettings: lambda settings: ProcessProvider(settings.folder),
 }

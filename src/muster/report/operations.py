@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # No other is grouped. In particular, the operator must see all the data that one `--accept data:NODE` gives up.
 _GROUPED = re.compile(r"--accept (short|lost|hang|deadline|outage|unknown):(\S+)")
-_COMMAND = re.compile(r"^\d+\. |(?<=: )(?:muster|aws|kubectl|oc|nomad) |`[^`]* --|(?<!\S)\(?--[a-z]")
+_COMMAND = re.compile(r"^\d+\. |(?<=: )(?:muster|aws|gcloud|kubectl|oc|nomad) |`[^`]* --|(?<!\S)\(?--[a-z]")
 """Where text begins that may be copied, and so must not be wrapped. A numbered instruction can be any command."""
 _PLAN_LINES = 30
 

@@ -86,6 +86,21 @@ def test_a_node_names_its_machine_its_data_and_its_boot():
     assert look.node_named("b").ref.instance == "x"
 
 
+@pytest.mark.parametrize(
+    ("hostname", "instance"),
+    [
+        ("web-1.us-east1-b.c.shop.internal", "gce://shop/us-east1-b/web-1"),
+        ("web-1.c.shop.internal", "gce://shop/us-east1-b/web-1"),
+        ("web-1.c.shop.example.com.internal", "gce://example.com:shop/us-east1-b/web-1"),
+        ("web-1.us-east1-c.c.shop.internal", None),
+        ("web-1.example.com", None),
+    ],
+)
+def test_only_a_default_host_name_names_a_compute_engine_instance(hostname, instance):
+    attributes = {"platform.gce.zone": "us-east1-b", "unique.platform.gce.hostname": hostname}
+    assert seen([node("a", Attributes=attributes)]).node_named("a").ref.instance == instance
+
+
 def test_a_node_that_was_only_listed_may_hold_data():
     (unread,) = seen([node("a", Attributes=None)]).data_on(A, None)
     assert ("not read" in unread.description, unread.name) == (True, None)

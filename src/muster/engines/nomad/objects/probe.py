@@ -1,5 +1,7 @@
 """The probe of a node that Nomad calls ready, and what it and the node's record say of the machine under it."""
 
+import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, NamedTuple
@@ -108,7 +110,17 @@ def instance_of(node: Node) -> str | None:
     attributes = node.attributes or {}
     zone = attributes.get("platform.aws.placement.availability-zone")
     instance = attributes.get("unique.platform.aws.instance-id")
-    return f"aws:///{zone}/{instance}" if zone and instance else None
+    return f"aws:///{zone}/{instance}" if zone and instance else _gce_instance(attributes)
+
+
+def _gce_instance(attributes: Mapping[str, str]) -> str | None:
+    """Nomad records neither the instance's name nor its project, but a default host name holds both."""
+    zone = attributes.get("platform.gce.zone", "")
+    pattern = rf"([^.]+)\.(?:{re.escape(zone)}\.)?c\.([^.]+)(?:\.(.+))?\.internal"
+    if not zone or not (match := re.fullmatch(pattern, attributes.get("unique.platform.gce.hostname", ""))):
+        return None
+    name, project, domain = match.groups()
+    return f"gce://{domain}:{project}/{zone}/{name}" if domain else f"gce://{project}/{zone}/{name}"
 
 
 class BootTime(NamedTuple):
