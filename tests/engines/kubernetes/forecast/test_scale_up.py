@@ -254,6 +254,14 @@ def test_openshift_adds_no_more_gpus_of_a_type_than_its_limit(gpu_type, most, mi
     assert missing_on_openshift(3, {"resourceLimits": limits}, nodes) == missing
 
 
+@pytest.mark.parametrize(("key", "missing"), [("status-taint.cluster-autoscaler.kubernetes.io/sick", 0), ("own", 1)])
+def test_a_new_node_lacks_the_taints_that_only_state_how_the_others_are(key, missing):
+    nodes = build.nodes({})
+    for node in (item for item in nodes if item["kind"] == "Node"):
+        node["spec"]["taints"] = [{"key": key, "effect": "NoSchedule"}]
+    assert missing_on_openshift(3, {}, nodes) == missing
+
+
 def missing_on_openshift(most, spec, nodes):
     scaled, *machines = machine_set(machine_for("w1"), machine_for("w2"))
     bound = "machine.openshift.io/cluster-api-autoscaler-node-group-{}-size"

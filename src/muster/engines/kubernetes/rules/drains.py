@@ -271,8 +271,9 @@ def _wait_advice(pod: Pod, drain: DrainInProgress) -> str:
         return "Delete it. It has finished, and Cluster API waits until it is gone."
     if drain.deadline:
         return "Wait, or have its owner finish or stop it."
-    limit = "terminationGracePeriod on the NodePool" if drain.by is KARPENTER else "drain timeout on the Machine"
-    return f"Have its owner finish or stop it. A {limit} bounds the wait."
+    if drain.by is KARPENTER:
+        return "Have its owner finish or stop it. A NodePool's terminationGracePeriod bounds this wait on new nodes."
+    return "Have its owner finish or stop it. A drain timeout on the Machine bounds the wait."
 
 
 def _cannot_migrate(pod: Pod, cluster: Cluster) -> str | None:

@@ -33,6 +33,9 @@ _STATE_PREFIXES = (
     "node.cluster.x-k8s.io/",
     "karpenter.sh/",
     SCALING_DOWN_KEY,
+    # The cluster autoscaler leaves these off the node that it expects to add: its utils/taints/taints.go.
+    *(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "status", "ignore")),
+    "cloud.google.com/impending-node-termination",
 )
 
 
