@@ -168,6 +168,7 @@ def cluster_version(*versions):
     [
         ("Oldest", 400, ["4.13.50"], True),
         ("Oldest", 400, ["4.14.50", "4.13.50"], True),
+        ("Oldest", 400, ["4.14.15"], True),
         ("Oldest", 400, ["4.14.50"], False),
         ("Oldest", 400, ["4.18.1"], False),
         ("Oldest", 300, ["4.13.50"], False),

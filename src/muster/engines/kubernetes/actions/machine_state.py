@@ -25,8 +25,10 @@ _OFF = frozenset({"stopped", "terminated", "deallocated", "poweredoff", "shutoff
 _AGE_TO_TIE = timedelta(days=365)
 """The policy Oldest ranks by a curve of age, which rounds to the rank of an annotated Machine after 374 days.
 
-That is in pkg/controller/machineset/delete_policy.go of openshift/machine-api-operator, and was fixed back to 4.14.
+That is in pkg/controller/machineset/delete_policy.go of openshift/machine-api-operator.
 """
+_LAST_PATCH_TO_TIE = {"4.14": 37, "4.15": 33, "4.16": 13, "4.17": 0}
+"""The tie was fixed on 20 September 2024, and then back to 4.14. These patch releases were built before that."""
 _PAUSED = "it is paused, as it is while Cluster API is its authoritativeAPI"
 
 
@@ -239,11 +241,20 @@ def _cannot_shrink(index: ObjectIndex, machine: Machine, machine_set: MachineSet
         return f"{name} cannot be made smaller: {reason}"
     if (count := remaining_count(index, machine_set)) != spec.replicas:
         return f"{name} has {counted(count, 'Machine')} and wants {spec.replicas}, so it is changing"
-    can_tie = spec.delete_policy == "Oldest" and not release_of(index).at_least((4, 14))
+    can_tie = spec.delete_policy == "Oldest" and _may_tie_by_age(index)
     for other in _two_oldest(index, machine_set) if can_tie else ():
         if other.name != machine.name and now - (other.metadata.creation_timestamp or now) > _AGE_TO_TIE:
             return f"{name} could take {other.name} instead, which is over a year old; set its deletePolicy to Random"
     return None
+
+
+def _may_tie_by_age(index: ObjectIndex) -> bool:
+    for version in index.tables["ClusterVersion"].all():
+        completed = (entry for entry in version.status.history if entry.state == "Completed")
+        release, _, patch = next(completed, version.status.desired).version.rpartition(".")
+        if patch in map(str, range(_LAST_PATCH_TO_TIE.get(release, -1) + 1)):
+            return True
+    return not release_of(index).at_least((4, 14))
 
 
 def _two_oldest(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
