@@ -6,7 +6,9 @@ from datetime import datetime, timedelta
 from muster.engines.kubernetes.actions.machine_state import machines_of
 from muster.engines.kubernetes.actions.node_locks import cordon_of, lock_of
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
+from muster.engines.kubernetes.controllers.control_plane_machine_set import being_replaced
 from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
+from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.label_selector import NodeTerm, requirements_from_labels
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, OUT_OF_SERVICE, SCALING_DOWN_KEY, Node
@@ -71,6 +73,9 @@ def _other_work(index: ObjectIndex, node: Node) -> Iterator[str]:
     )
     if node.metadata.deletion_timestamp:
         yield "its Node is being deleted"
+    if is_control_plane(node) and node.is_ready:
+        replaced = index.machines.derived("replaced", lambda: being_replaced(index.machines.all()))
+        yield from (f"the control-plane Machine {old.name} is being replaced" for old in replaced)
 
 
 def _problems(index: ObjectIndex, node: Node) -> Iterator[str]:

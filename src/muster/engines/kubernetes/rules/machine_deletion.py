@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.controllers.control_plane_machine_set import awaits_its_turn, has_etcd_hook
 from muster.engines.kubernetes.controllers.creation_failures import newest_events
 from muster.engines.kubernetes.controllers.machine_controller import (
     ASSUMED_RELEASE,
@@ -16,6 +17,7 @@ from muster.engines.kubernetes.objects.event import FAILED_DELETE
 from muster.engines.kubernetes.objects.machine import DeletionStage, Machine
 from muster.engines.kubernetes.objects.metadata import find_condition
 from muster.engines.kubernetes.rules.context import RuleContext
+from muster.engines.kubernetes.rules.control_plane_replacement import HookCause, etcd_hook_cause
 from muster.engines.kubernetes.rules.drains import drain_blockers, is_moving
 from muster.engines.kubernetes.rules.drains_in_progress import (
     DrainInProgress,
@@ -38,11 +40,9 @@ from muster.model.rule import Fault, rule
 from muster.text.wording import counted, format_duration, listed
 
 ORDER = 90
-_ETCD_HOOK = "EtcdQuorumOperator"
 _OWN_FINALIZERS = {"machine.machine.openshift.io", "machine.cluster.x-k8s.io"}
 _ONE_INSTALL = timedelta(minutes=5)
 """Machines that were created this close together are siblings, and neither replaces the other."""
-_JOIN_FAULTS = ("machine-failed", "machine-provisioning-stuck", "machine-never-joined")
 _CONDITIONS = ("Drained", "Deleting", "DrainingSucceeded")
 _SETS_DRAINED = (4, 12)
 _SLOW_DRAIN = timedelta(hours=6)
@@ -89,20 +89,20 @@ def deletion_held_by_hook(context: RuleContext) -> Iterator[Fault]:
         if not hooks or waited < context.thresholds.machine_held:
             continue
         advice = "Find out what the hook's owner waits for. Removing the hook by hand skips the work that it guards."
-        peers: list[Machine] = []
-        if any(hook.name == _ETCD_HOOK for hook in hooks):
-            advice = "Add the replacement control-plane Machine, and let its etcd member join. Do not remove the hook."
-            peers = [peer for peer in context.cluster.machines if peer.is_control_plane and not peer.is_deleting]
-        if any(_is_taking_over(peer, machine, context) for peer in peers):
-            continue
+        cause, machines = HookCause(advice), context.cluster.machines
+        if isinstance(machine, Machine) and stage is DeletionStage.PRE_DRAIN and has_etcd_hook(machine):
+            peers = (peer for peer in machines if peer.is_control_plane and not peer.is_deleting)
+            if awaits_its_turn(machine, machines) or any(_is_taking_over(peer, machine, context) for peer in peers):
+                continue
+            cause = etcd_hook_cause(machine, context.cluster)
         held = listed([f"{hook.name} (of {hook.owner})" if hook.owner else hook.name for hook in hooks])
         yield Fault(
             machine.subject,
             f"Its deletion has waited {format_duration(waited)} for the {stage} hook {held}.",
-            (f"The hook {held} is still set.", *failing_conditions(machine, "Deleting")),
-            machine_remedy(machine, advice),
+            (f"The hook {held} is still set.", *failing_conditions(machine, "Deleting"), *cause.evidence),
+            machine_remedy(machine, cause.advice),
             Certainty.PROVEN if stage is machine.stage else Certainty.SUSPECTED,
-            because=tuple((code, peer.subject) for peer in peers if not peer.node_name for code in _JOIN_FAULTS),
+            because=cause.because,
             alike=sibling_key(machine, held),
         )
 
