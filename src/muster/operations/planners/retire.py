@@ -166,8 +166,9 @@ def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
         yield f"You said that the machine of {node.name} is off, but the provider says that it is not."
     if is_destroying:
         return
-    # A node that reboots for an update looks dead.
-    if state and not (off_evidence(seen, node) or (state.lock and state.lock.destroying)):
+    # A node that reboots for an update looks dead, and one that is being remediated is off only for a while.
+    is_off_for_good = off_evidence(seen, node) and not (state and state.remediation)
+    if state and not (is_off_for_good or (state.lock and state.lock.destroying)):
         yield from busy_refusals([state])
     if state and answer and state.ref.instance != node.instance:
         yield f"{node.name} no longer says that it runs on {node.instance}, so that is not destroyed."
@@ -211,7 +212,7 @@ def from_fullest_zones(seen: ObservedState, nodes: Sequence[NodeRef]) -> list[No
 def _by_group(
     seen: ObservedState, nodes: Sequence[NodeRef]
 ) -> Iterator[tuple[GroupMembership, ZoneSpread, dict[NodeRef, str]]]:
-    """For each group that rebalances: the newest membership, its spread, and the zones of those nodes that are in it."""
+    """For each group that rebalances: the newest membership, its spread, and the zones of those nodes in it."""
     groups: defaultdict[tuple[str, str], dict[NodeRef, GroupMembership]] = defaultdict(dict)
     for node in nodes:
         answer = seen.answer_for(node)

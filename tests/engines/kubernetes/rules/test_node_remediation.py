@@ -72,6 +72,7 @@ def test_a_dead_node_is_left_to_its_remediation_which_is_reported_if_it_stalls(f
     off = (harness.node("b").ref.id,)
     refusal = harness.refusal(FixIntent, "node/b", off=off)
     assert ("is being remediated" in refusal, "muster retire" in refusal) == (True, False)
+    assert "is remediating it" in harness.refusal(RetireIntent, "b", off=off)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def node_state(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) 
 
 
 def remediation_of(index: ObjectIndex, node: Node) -> str | None:
-    found = index.remediators.under_way(node, machines_of(index, ref_of(node)))
+    instance = node.spec.provider_id
+    of_cluster_api = index.tables["ClusterApiMachine"].with_field("spec.provider_id", instance) if instance else []
+    found = index.remediators.under_way(node, [*machines_of(index, ref_of(node)), *of_cluster_api])
     return str(found) if found else None
 
 
