@@ -28,6 +28,7 @@ _GROUPS = {
     "apis/apps.kruise.io/v1alpha1": "CloneSet",
     "apis/argoproj.io/v1alpha1": "Workflow",
     "apis/core.strimzi.io/v1beta2": "StrimziPodSet",
+    "apis/infrastructure.cluster.x-k8s.io/v1beta1": "Metal3Remediation",
     "apis/karpenter.sh/v1": "*NodeClaim *NodePool",
     "apis/longhorn.io/v1beta2": "InstanceManager Replica Setting Volume",
     "apis/platform.example.com/v1": "WorkerPool",

@@ -10,6 +10,12 @@ from tests.paths import ROOT
 _EXAMPLES = ROOT / "src/muster/engines/kubernetes/examples"
 _KINDS = "Node Lease Pod Deployment ReplicaSet StatefulSet DaemonSet Machine MachineSet CertificateSigningRequest"
 _NOISE = {"managedFields", "resourceVersion", "extra", "terminationMessagePath", "terminationMessagePolicy"}
+_VERSION = {
+    "apiVersion": "config.openshift.io/v1",
+    "kind": "ClusterVersion",
+    "metadata": {"name": "version"},
+    "status": {"desired": {"version": "4.3.40"}, "history": [{"state": "Completed", "version": "4.3.40"}]},
+}
 
 
 def orphan_machines(lab):
@@ -26,6 +32,15 @@ def endless_drain(lab):
     lab.let_pass(minutes=25)
 
 
+def _backdate(lab):
+    """The incidents happen only before OpenShift 4.4, which had no lifecycle hooks."""
+    incidents.set_release(lab, incidents.OLD_RELEASE)
+    for node in incidents.MASTERS:
+        machine = incidents.machine_of(lab, node)
+        lab.api.patch(machine, {"spec": {"lifecycleHooks": None}})
+        lab.api.patch(machine, {"status": {"conditions": None}}, "status")
+
+
 def _trimmed(value):
     if isinstance(value, dict):
         return {key: _trimmed(inner) for key, inner in value.items() if key not in _NOISE}
@@ -35,6 +50,7 @@ def _trimmed(value):
 def _save(lab, folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    (folder / "clusterversion.json").write_text(json.dumps(_VERSION, separators=(",", ":")) + "\n")
     for kind in _KINDS.split():
         # The API server's own Lease, in another namespace, holds this machine's name.
         items = lab.api.list(kind, "kube-node-lease" if kind == "Lease" else None)
@@ -49,6 +65,7 @@ def main():
             # They add nothing to the story, and the examples should be small.
             lab.kubectl("delete", "csr", *(f"csr-client-{node}" for node in incidents.WORKERS))
             stage(lab)
+            _backdate(lab)
             _save(lab, _EXAMPLES / stage.__name__.replace("_", "-"))
 
 

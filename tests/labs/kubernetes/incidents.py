@@ -8,6 +8,9 @@ MONITORING = "openshift-monitoring"
 MASTERS = ["master-0", "master-1", "master-2"]
 WORKERS = ["worker-a", "worker-b", "worker-c"]
 SPARES = ["ssd-1", "ssd-2", "ssd-3", "ssd-4"]
+OLD_RELEASE = (4, 3)
+"""The last whose Machine controller is held by a missing Node or a dead one."""
+KUBELETS = {OLD_RELEASE: "v1.16.2", (4, 18): "v1.31.6"}
 
 
 def openshift_lab(folder):
@@ -42,6 +45,12 @@ def healthy_cluster(lab):
         lab.wait_until_ready(app, 3)
 
 
+def set_release(lab, release):
+    """Has every kubelet report the version that this release of OpenShift ships."""
+    for node in lab.api.list("Node"):
+        lab.api.patch(node, {"status": {"nodeInfo": {"kubeletVersion": KUBELETS[release]}}}, "status")
+
+
 def scale_up(lab):
     add_machine_set(lab, "ssd", SPARES)
     lab.wait_until_ready("node-exporter", len(WORKERS + SPARES))
@@ -53,7 +62,7 @@ def add_worker(lab, name):
 
 
 def scale_down_leaving_machines(lab):
-    """The Nodes go first, and the Machines wait for ever to drain them."""
+    """The Nodes go first. Before OpenShift 4.4 the Machines then wait for ever to drain them."""
     lab.api.patch(machines.machine_set("ssd", 0), {"spec": {"replicas": 0}})
     for node in SPARES:
         delete_machine(lab, node)

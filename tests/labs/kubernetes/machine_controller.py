@@ -1,6 +1,7 @@
 """A stand-in for OpenShift's Machine and MachineSet controllers. A set grows only if its template has a spec.
 
-It has their old fault: a Machine whose Node is gone never finishes deleting, until its drain is skipped.
+It plays a given release. Before 4.4 a missing Node holds a deletion for ever, and so does a pod that cannot finish
+terminating on an unreachable one.
 """
 
 import contextlib
@@ -29,6 +30,7 @@ class MachineController:
         self._release = release
         self._webhook = webhook
         self._api = lab.api
+        self._now = lab.now
         self._kubelets = lab.kubelets
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -100,11 +102,17 @@ class MachineController:
 
     def _finalize(self, machine):
         """In OpenShift's order: pre-drain hooks, drain, pre-terminate hooks, instance, Node, finalizer."""
-        hooks, name = machine["spec"].get("lifecycleHooks", {}), machine["status"]["nodeRef"]["name"]
+        name = machine["status"]["nodeRef"]["name"]
+        hooks = machine["spec"].get("lifecycleHooks", {}) if self._release >= (4, 10) else {}
         if machine["status"]["phase"] != "Deleting":
             self._api.patch(machine, {"status": {"phase": "Deleting"}}, "status")
-        if SKIP_DRAIN not in _annotations(machine) and (hooks.get("preDrain") or not self._drain(name)):
-            return
+        if objects.condition(machine, "Drained").get("status") != "True":
+            if SKIP_DRAIN not in _annotations(machine) and (hooks.get("preDrain") or not self._drain(name)):
+                return
+            if self._release >= (4, 12):
+                drained = {"type": "Drained", "status": "True", "lastTransitionTime": objects.timestamp(self._now())}
+                conditions = [*machine["status"].get("conditions", ()), drained]
+                self._api.patch(machine, {"status": {"conditions": conditions}}, "status")
         if hooks.get("preTerminate"):
             return
         self.destroyed.setdefault(name, [pod["metadata"]["name"] for pod in self._residents(name)])
@@ -117,16 +125,20 @@ class MachineController:
         self._api.patch(machine, {"metadata": {"finalizers": None}})
 
     def _drain(self, name):
+        """As drainNode does, in pkg/controller/machine of openshift/machine-api-operator."""
+        is_modern = self._release >= (4, 4)
         if not (node := self._api.get("Node", name)):
-            return False
+            return is_modern
         self._api.patch(node, {"spec": {"unschedulable": True}})
-        residents = self._residents(name)
-        for pod in residents:
-            if not objects.is_terminating(pod):
+        skips_dead_pods = is_modern and objects.condition(node, "Ready").get("status") == "Unknown"
+        awaited = [pod for pod in self._residents(name) if not (skips_dead_pods and _is_overdue(pod))]
+        for pod in awaited:
+            if skips_dead_pods or not objects.is_terminating(pod):
                 meta = {key: pod["metadata"][key] for key in ("name", "namespace")}
-                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta}
+                options = {"deleteOptions": {"gracePeriodSeconds": 1}} if skips_dead_pods else {}
+                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, **options}
                 self._api.call("POST", path("Pod", meta["name"], meta["namespace"], "eviction"), eviction)
-        return not residents
+        return not awaited
 
     def _residents(self, name):
         return [pod for pod in self._pods_on(name) if objects.owner_of(pod).get("kind") != "DaemonSet"]
@@ -144,6 +156,12 @@ def _counts(machine_set, machine):
 
 def _is_paused(machine_or_set):
     return machine_or_set.get("status", {}).get("authoritativeAPI", "MachineAPI") != "MachineAPI"
+
+
+def _is_overdue(pod):
+    """By the control plane's clock, which set the time."""
+    deleted = pod["metadata"].get("deletionTimestamp")
+    return deleted and datetime.now(UTC) - datetime.fromisoformat(deleted) > timedelta(seconds=1)
 
 
 def _annotations(machine):
