@@ -84,7 +84,7 @@ COMPAT = tests/labs/isolate $(BIN)/pytest -n 2 --dist loadfile tests/operations/
 
 compat-nomad-%: .venv/tools
 	LAB_NOMAD_VERSION=$* $(BIN)/python -m tests.labs.programs
-	LAB_NOMAD_VERSION=$* $(COMPAT) -m nomad tests/engines/nomad/differential tests/engines/nomad/live
+	LAB_NOMAD_VERSION=$* $(COMPAT) -m nomad tests/engines/nomad/differential tests/engines/nomad/live tests/serve/test_deploy.py
 
 compat-kubernetes-%: .venv/tools
 	LAB_KUBERNETES_VERSION=$* $(BIN)/python -m tests.labs.programs
