@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -103,7 +104,10 @@ class TestAsAPlugin:
     @pytest.fixture
     def kubectl(self, tmp_path):
         for name in ("kubectl", "oc"):
-            (tmp_path / name).symlink_to(program("kubectl"))
+            (tmp_path / name).symlink_to(program(name))
+        scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+        for name in (name for name, entry in scripts.items() if entry == scripts["kubectl_complete-muster"]):
+            (tmp_path / name).symlink_to(_BIN / "kubectl_complete-muster")
         (kubeconfig := tmp_path / "kubeconfig").write_text("{apiVersion: v1, kind: Config}")
         path = f"{tmp_path}:{_BIN}:{os.environ['PATH']}"
         return lambda line, **variables: bash(line, PATH=path, KUBECONFIG=str(kubeconfig), **variables)
@@ -122,5 +126,6 @@ class TestAsAPlugin:
     @pytest.mark.parametrize(
         ("words", "offers"), [("check --engine k", ["kubernetes", ":4"]), ("check --from ''", [":0"])]
     )
-    def test_kubectl_completes_it(self, kubectl, words, offers):
-        assert kubectl(f"kubectl __complete muster {words}").stdout.decode().split() == offers
+    @pytest.mark.parametrize("host", ["kubectl", "oc"])
+    def test_its_host_completes_it(self, kubectl, host, words, offers):
+        assert kubectl(f"{host} __complete muster {words}").stdout.decode().split() == offers

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.model.errors import InputError, ProviderError
 from muster.model.intent import ReapIntent, RollIntent, ScaleIntent, SetIntent
 from muster.model.journal import Journal, OperationRecord, OperationStatus
-from muster.model.sets import SetMachine, SetState
+from muster.model.sets import MachinePhase, SetMachine, SetState
 from muster.model.thresholds import Thresholds
 from muster.operations.environment import Environment
 from muster.operations.history import History
@@ -49,6 +49,8 @@ class SetManager:
         if view.unreadable_reason:
             return SetState(policy=view.policy, unreadable=view.unreadable_reason, operation=other)
         counted = (replace(machine, replicas=view.replica_count(machine)) for machine in view.machines)
+        if any(unknown.needs == "nodes" for unknown in view.seen.cluster.unknowns):
+            counted = (_with_unread_node(machine) for machine in counted)
         machines = tuple(sorted(counted, key=lambda machine: machine.member.name))
         wanted = self._wanted(view)
         return SetState(
@@ -167,6 +169,13 @@ class SetManager:
 
     def _records(self, name: str) -> list[OperationRecord]:
         return operations_on_set(self.journal, self.environment.control.identity, name)
+
+
+def _with_unread_node(machine: SetMachine) -> SetMachine:
+    """A node that was not read is not missing."""
+    if machine.node or machine.phase is not MachinePhase.PROVISIONED:
+        return machine
+    return replace(machine, lasted=None, is_overdue=False, trouble="its node was not read")
 
 
 def _leaked_in(record: OperationRecord) -> Sequence[str]:

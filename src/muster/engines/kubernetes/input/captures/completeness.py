@@ -233,7 +233,8 @@ def _signs_of_lost_files(cluster: Cluster, by_folder: set[str], filtered: dict[s
     """A file that was lost looks like an object that is gone. For Nodes, the config pools keep a second count."""
     counted = sum(pool.status.machine_count for pool in cluster.config_pools)
     if "Node" in by_folder and counted != len(cluster.nodes):
-        named = {machine.node_name for machine in cluster.machines if not machine.metadata.deletion_timestamp}
+        # `oc adm inspect` writes the same folders and timestamp for any chosen objects, but no ClusterVersion unasked.
+        named = {machine.node_name for machine in cluster.machines if not (machine.is_deleting and cluster.versions)}
         if counted > len(cluster.nodes):
             yield "Node", f"the config pools count {counted} nodes, and the input has files for {len(cluster.nodes)}"
         elif absent := sorted(filter(None, named - cluster.node_named.keys())):
