@@ -75,12 +75,15 @@ def kind_named_by(origin: str) -> Kind | None:
 def kind_called(resource: str) -> Kind | None:
     name, _, group = resource.lower().partition(".")
     for kind in KINDS.values():
-        fits = (
-            (SAME_GROUP.get(group, group) or "core") == (kind.group or "core") if group else kind.group != CLUSTER_API
-        )
+        fits = (SAME_GROUP.get(group, group) or "core") == (kind.group or "core") if group else not _needs_group(kind)
         if fits and re.sub("[-_]", "", name) in _spellings(kind):
             return kind
     return None
+
+
+def _needs_group(kind: Kind) -> bool:
+    """Without a group, `machines` are OpenShift's, and `clusters` may be anybody's."""
+    return kind.group == CLUSTER_API and kind.namesake_of is not None
 
 
 def _spellings(kind: Kind) -> set[str]:
