@@ -86,7 +86,8 @@ class ClusterChanges(NamedTuple):
     """What is new or different, as it is now."""
 
     nodes: Sequence[Node]
-    allocations: Sequence[Allocation]
+    edited: Sequence[Allocation]
+    added: Sequence[Allocation]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +149,7 @@ class Cluster:
             _allocations_by_node=_regrouped(earlier._allocations_by_node, _NODE_OF, edited, added),
             _allocations_by_job=_regrouped(earlier._allocations_by_job, _JOB_OF, edited, added),
         )
-        return ClusterChanges([*(new for _, new in nodes), *new_nodes], [*(new for _, new in edited), *added])
+        return ClusterChanges([*(new for _, new in nodes), *new_nodes], [new for _, new in edited], added)
 
     def unread(self, kind: Kind) -> Unknown:
         command = shell("nomad", "operator", "api", kind.listing)

@@ -143,6 +143,7 @@ def test_a_changed_cluster_that_keeps_its_indexes_forecasts_as_one_that_is_read_
         cluster = change(cluster)
         afresh = Snapshot(replace(cluster.state.cluster)).forecaster(cluster.state.options, Thresholds())
         assert [cluster.drain([name]) for name in afresh.pools] == [afresh.drain([name]) for name in afresh.pools]
+        assert [host.usages for host in cluster.state.fleet.hosts] == [host.usages for host in afresh.state.fleet.hosts]
 
 
 def test_a_packing_that_chance_would_hardly_give_is_assumed_away():

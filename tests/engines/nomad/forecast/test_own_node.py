@@ -1,8 +1,12 @@
 """Which allocations start again once their own node is eligible."""
 
+from collections import Counter
+from random import Random
+
 import pytest
 
-from muster.model.forecast import TemporaryShortfall
+from muster.engines.nomad.forecast.own_node import Endings
+from muster.model.forecast import Shortfall, TemporaryShortfall
 from tests.engines.nomad.builders import node
 from tests.engines.nomad.forecast.drain_builders import codes, forecaster, running
 from tests.labs.nomad import jobs
@@ -65,3 +69,19 @@ def test_the_next_wave_is_forecast_with_the_allocation_back():
     later = forecaster("abc", running("web", "abc", Constraints=[APART])).after(["a"])
     (shortfall,) = later.drain(["b"], gives_back=True).unplaced
     assert isinstance(shortfall, TemporaryShortfall)
+
+
+def test_what_is_sure_to_return_does_so_in_every_ending(monkeypatch):
+    def shortfalls(seed):
+        rng = Random(seed)
+        nodes = [node(name, memory=rng.choice([500, 800, 1200])) for name in "abc"]
+        work = [
+            running(f"job-{at}", "abc"[: rng.choice([1, 3])], memory=rng.choice([100, 200, 400])) for at in range(4)
+        ]
+        blocked = [running("report", "", count=1, memory=700)] * (seed % 4 == 0)
+        return forecaster(nodes, *work, *blocked).drain(["a"], gives_back=True).unplaced
+
+    quick = [shortfalls(seed) for seed in range(60)]
+    monkeypatch.setattr(Endings, "_sure_to_return", Counter())
+    assert quick == [shortfalls(seed) for seed in range(60)]
+    assert {type(short) for found in quick for short in found} == {Shortfall, TemporaryShortfall}

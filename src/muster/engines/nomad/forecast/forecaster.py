@@ -100,7 +100,7 @@ class Forecaster:
     def drain(self, nodes: Sequence[str], *, gives_back: bool = False) -> Forecast:
         run = self._search(nodes)
         forecast = forecast_of(run, nodes)
-        return replace(forecast, unplaced=shortfalls_until_given_back(run)) if gives_back else forecast
+        return replace(forecast, unplaced=tuple(shortfalls_until_given_back(run))) if gives_back else forecast
 
     def replica_moves(self, nodes: Sequence[str]) -> Sequence[ReplicaMove]:
         return list(replica_moves_of(self._search(nodes)))

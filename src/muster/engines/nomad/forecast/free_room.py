@@ -39,17 +39,18 @@ class PlacedAllocation(Struct, frozen=True, gc=False):
 
 class FreeRoom:
     def __init__(self, state: SimulationState, workloads: Collection[ForecastGroup]) -> None:
-        self._state, self._start = state, state.queue.start
-        self.behind = self._start.fork()
+        start = state.queue.start
+        self.behind = start.fork()
         """The fleet, which may lack the latest changes."""
         self.arrivals: list[PlacedAllocation] = []
         self.removed: list[StoppedReplica] = []
-        self.has_preempted = False
+        self._counted = {own: state.candidate_nodes(own) for own in workloads if self._is_counted(state, own)}
+        """The groups whose room is kept as numbers, with the nodes that fit each at the start."""
         self._applied = 0, 0
         self._free: dict[int, list[int]] = {}
         self._sizes = [sorted({workload.size[at] for workload in workloads}) for at in range(len(_COUNTED))]
         self._with_room = [
-            {size: self._start.free[dimension].at_least(size) for size in sizes}
+            {size: start.free[dimension].at_least(size) for size in sizes}
             for dimension, sizes in zip(_COUNTED, self._sizes, strict=True)
         ]
         self._taken: dict[tuple[JobKey, str | None], NodeSet] = {}
@@ -70,23 +71,23 @@ class FreeRoom:
 
     def candidates(self, workload: ForecastGroup) -> NodeSet:
         """The nodes with room for one more replica. The places of its siblings may narrow them further."""
-        if not self._is_counted(workload):
+        if (nodes := self._counted.get(workload)) is None:
             return self.fleet.passing(workload.requirements.shared_needs)
         (cpu, memory, disk), size = self._with_room, workload.size
-        nodes = self._state.candidate_nodes(workload) & cpu[size[0]] & memory[size[1]] & disk[size[2]]
+        nodes &= cpu[size[0]] & memory[size[1]] & disk[size[2]]
         for scope in workload.keeps_apart:
             nodes &= ~self._taken.get(scope, 0)
         return nodes
 
     def nodes_for(self, workload: ForecastGroup, number: int | None, parts: Iterable[NodeSet], most: int) -> list[int]:
         """The first nodes on which this replica fits, from one part of the fleet after another."""
-        if not self._is_counted(workload):
+        if workload not in self._counted:
             return list(islice(nodes_with_room(self.fleet, workload.requirements, *parts, number=number), most))
         return _first_members(self.candidates(workload), parts, most)
 
     def add(self, workload: ForecastGroup, node: int, number: int) -> None:
         free = self.free(node)
-        if self._is_counted(workload):
+        if workload in self._counted:
             self.arrivals.append(PlacedAllocation(node, usage := replace(workload.usage, index=number)))
         else:
             usage = add_replica(self.fleet, workload.requirements, node, number)
@@ -106,13 +107,14 @@ class FreeRoom:
         """Room then grows again, which only the fleet can follow."""
         self.fleet.change(1 << node, lambda host: host.without(lambda other: other is usage))
         self.arrivals = [arrival for arrival in self.arrivals if arrival.usage is not usage]
-        self._applied, self.has_preempted = (len(self.removed), len(self.arrivals)), True
+        self._applied = len(self.removed), len(self.arrivals)
+        self._counted.clear()
         self._free.pop(node, None)
 
-    def _is_counted(self, workload: ForecastGroup) -> bool:
-        if self.has_preempted or not workload.needs_only_amounts:
-            return False
-        return not (limited := self._state.fleet.limited) or not limited & self._state.candidate_nodes(workload)
+    @staticmethod
+    def _is_counted(state: SimulationState, workload: ForecastGroup) -> bool:
+        limited = state.fleet.limited
+        return workload.needs_only_amounts and not (limited and limited & state.candidate_nodes(workload))
 
 
 def _first_members(nodes: NodeSet, parts: Iterable[NodeSet], most: int) -> list[int]:

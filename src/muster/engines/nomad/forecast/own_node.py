@@ -10,12 +10,13 @@ Whether an allocation could start on another node, away from its host volume, is
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from muster.engines.common.node_bitset import members
-from muster.engines.common.temporary_shortfalls import judged, too_few_serving
+from muster.engines.common.node_bitset import first, members
+from muster.engines.common.temporary_shortfalls import too_few_serving
 from muster.engines.nomad.forecast.free_room import PlacedAllocation
 from muster.engines.nomad.forecast.group_migration import GroupMigration
 from muster.engines.nomad.forecast.simulation import Simulation
@@ -26,18 +27,36 @@ from muster.engines.nomad.scheduler.fleet import Fleet
 from muster.engines.nomad.scheduler.node_capacity import SchedulerNode
 from muster.engines.nomad.scheduler.node_selection import add_replica, next_requirements
 from muster.grouping import group_by
-from muster.model.forecast import Shortfall
 
 _Waiting = tuple[ForecastGroup, ForecastAllocation]
 
 
-def until_given_back(run: Simulation, shortfalls: Sequence[tuple[GroupMigration, Shortfall]]) -> Iterator[Shortfall]:
-    returning = _returning(run) if shortfalls else Counter()
-    for migration, shortfall in shortfalls:
-        if returning[migration.workload] < shortfall.count:
-            yield judged(shortfall, "Giving the node back may not bring it back.")
-        else:
-            yield judged(shortfall, _objection(run, migration))
+class Endings:
+    """The ways in which one drain can end. Each is played on only if somebody asks about it."""
+
+    def __init__(self, worst: Simulation) -> None:
+        self.runs = [worst, *worst.other_endings()]
+        self._returning: dict[int, Counter[ForecastGroup]] = {}
+
+    def objection(self, ending: int, migration: GroupMigration) -> str | None:
+        """Why the group's shortfall is more than a wait for its node. None if it is not."""
+        run = self.runs[ending]
+        if ending not in self._returning:
+            by_node = _unplaced_by_node(run)
+            groups = Counter(workload for own in by_node.values() for workload, _ in own)
+            self._returning[ending] = groups if groups <= self._sure_to_return else _returning(run, by_node)
+        if self._returning[ending][migration.workload] < len(migration.unplaced):
+            return "Giving the node back may not bring it back."
+        return _objection(run, migration)
+
+    @cached_property
+    def _sure_to_return(self) -> Counter[ForecastGroup]:
+        """A node that nothing else waits for, and that has room for all these together, has room for any of them."""
+        run = self.runs[0]
+        if len(self.runs) == 1 or run.drain.nodes.bit_count() > 1 or any(_blocked(run.drain.state)):
+            return Counter()
+        plain = (pair for pair in run.drain.state.replicas_on(run.drain.nodes) if pair[0].needs_only_amounts)
+        return _returning(run, {first(run.drain.nodes): [pair for pair in plain if pair[0] in run.drain.outlooks]})
 
 
 def returned_allocations(run: Simulation) -> Iterator[PlacedAllocation]:
@@ -61,9 +80,9 @@ def _objection(run: Simulation, migration: GroupMigration) -> str | None:
     return too_few_serving(workload.serving - len(unplaced) - is_one_moving, workload.count, has_budget=False)
 
 
-def _returning(run: Simulation) -> Counter[ForecastGroup]:
+def _returning(run: Simulation, by_node: Mapping[int, Sequence[_Waiting]]) -> Counter[ForecastGroup]:
     """How many of each group's unplaced allocations come back. A sibling that takes one's place does as well."""
-    by_node, blocked = _unplaced_by_node(run), list(_blocked(run.drain.state))
+    blocked = list(_blocked(run.drain.state))
     returning: Counter[ForecastGroup] = Counter()
     for node, own in by_node.items():
         fleet = _given_back(run, node)

@@ -4,17 +4,18 @@ It also says what happens in that simulation to each allocation on the drained n
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from muster.engines.common.node_bitset import first, members
 from muster.engines.common.search import PENDING_GO_FIRST
-from muster.engines.common.temporary_shortfalls import worst_shortfalls
+from muster.engines.common.temporary_shortfalls import judged
 from muster.engines.nomad.controllers.allocation_health import VersionHealth
 from muster.engines.nomad.controllers.migrate import DrainBehavior
 from muster.engines.nomad.forecast.duration import drain_duration
 from muster.engines.nomad.forecast.fast_path import DrainAnalysis, ReplacementOutlook
 from muster.engines.nomad.forecast.free_room import PlacedAllocation
 from muster.engines.nomad.forecast.group_migration import GroupMigration
-from muster.engines.nomad.forecast.own_node import until_given_back
+from muster.engines.nomad.forecast.own_node import Endings
 from muster.engines.nomad.forecast.placement_strategies import GreedyStrategy
 from muster.engines.nomad.forecast.simulation import Simulation, simulate
 from muster.engines.nomad.forecast.task_groups import ForecastAllocation, ForecastGroup
@@ -103,13 +104,18 @@ def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
     )
 
 
-def shortfalls_until_given_back(worst: Simulation) -> tuple[Shortfall, ...]:
-    found: list[Shortfall] = []
-    for run in (worst, *worst.other_endings()):
-        short = (migration for migration in run.migrations if migration.unplaced)
-        decided = (migration for migration in short if not _unknowns_for_unplaced(run, migration))
-        found += until_given_back(run, [(migration, _shortfall(run, migration)) for migration in decided])
-    return worst_shortfalls(found)
+def shortfalls_until_given_back(worst: Simulation) -> Iterator[Shortfall]:
+    """Each job's worst in any ending: the largest that lasts, or else the largest. Only that one is put into words."""
+    endings = Endings(worst)
+    short = (
+        (at, migration) for at, run in enumerate(endings.runs) for migration in run.migrations if migration.unplaced
+    )
+    for cases in group_by(short, lambda case: case[1].workload.subject).values():
+        cases.sort(key=lambda case: -len(case[1].unplaced))
+        for at, migration in chain((case for case in cases if endings.objection(*case)), cases):
+            if not _unknowns_for_unplaced(run := endings.runs[at], migration):
+                yield judged(_shortfall(run, migration), endings.objection(at, migration))
+                break
 
 
 def _broken_versions(drain: DrainAnalysis) -> Iterator[ForecastWarning]:

@@ -18,6 +18,7 @@ The second is stopped and stays pending, which uses up the limit. The third is h
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from itertools import islice
 
 from msgspec import Struct
@@ -42,8 +43,7 @@ _MOST_CHOSEN = 40
 class Simulation(Struct, frozen=True):
     drain: DrainAnalysis
     migrations: Sequence[GroupMigration]
-    fleet: Fleet
-    """As the drain leaves it, wherever room was contested."""
+    get_fleet: Callable[[], Fleet]
     arrivals: Sequence[PlacedAllocation] = ()
     stopped: Sequence[ForecastAllocation] = ()
     is_all_placed: bool = False
@@ -59,6 +59,11 @@ class Simulation(Struct, frozen=True):
     leaves_out_only_improbable: bool = False
     """Whether, for those groups, such endings need an improbable packing. It is then not cut short."""
 
+    @property
+    def fleet(self) -> Fleet:
+        """As the drain leaves it, wherever room was contested. Only to explain a shortfall is it put together."""
+        return self.get_fleet()
+
     def assumption(self, names: Sequence[str]) -> Assumption:
         """Of a sampled search that gives a verdict."""
         return no_improbable_packing(names) if self.leaves_out_only_improbable else untried_orders(names)
@@ -71,8 +76,9 @@ def simulate(drain: DrainAnalysis, strategy: PlacementStrategy) -> Simulation:
 
 def simulation_of(drain: DrainAnalysis, runs: Sequence["Run"]) -> Simulation:
     """Joins runs of groups that cannot affect one another. Any other group goes its own way, and is not placed."""
+    start = drain.state.queue.start
     if not runs:
-        return Simulation(drain, [_migrate_alone(drain, group) for group in drain.moving], drain.state.queue.start)
+        return Simulation(drain, [_migrate_alone(drain, group) for group in drain.moving], lambda: start)
     placed = {migration.workload: migration for run in runs for migration in run.migrations}
     is_all_placed = all(workload in placed for workload in drain.moving)
     migrations = [
@@ -81,11 +87,14 @@ def simulation_of(drain: DrainAnalysis, runs: Sequence["Run"]) -> Simulation:
         if workload in placed or workload in drain.outlooks
     ]
     arrivals = [arrival for run in runs for arrival in run.room.arrivals]
-    if len(runs) == 1:
-        fleet = runs[0].room.fleet
-    else:
-        fleet = drain.state.queue.start.fork()
-        apply_to(fleet, (replica for run in runs for replica in run.room.removed), arrivals)
+
+    @cache
+    def fleet() -> Fleet:
+        if len(runs) == 1:
+            return runs[0].room.fleet
+        apply_to(joined := start.fork(), (replica for run in runs for replica in run.room.removed), arrivals)
+        return joined
+
     stopped = [replica for run in runs for replica in run.stopped]
     return Simulation(drain, [*migrations, *placed.values()], fleet, arrivals, stopped, is_all_placed)
 

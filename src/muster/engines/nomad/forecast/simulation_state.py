@@ -12,6 +12,7 @@ from muster.engines.nomad.controllers.migrate import drain_behavior_of
 from muster.engines.nomad.forecast.group_migration import GroupMigration
 from muster.engines.nomad.forecast.pending_allocations import PendingQueue, pending_queue
 from muster.engines.nomad.forecast.task_groups import ForecastAllocation, ForecastGroup
+from muster.engines.nomad.objects.allocation import Allocation
 from muster.engines.nomad.objects.job import Job, TaskGroup
 from muster.engines.nomad.objects.server import ServerMember
 from muster.engines.nomad.scheduler.allocation_usage import GroupKey, group_key
@@ -22,6 +23,7 @@ from muster.engines.nomad.scheduler.no_fit_explanation import NoFitExplanation
 from muster.engines.nomad.scheduler.node_capacity import Dimension
 from muster.engines.nomad.scheduler.resource_requirements import ResourceAmount
 from muster.engines.nomad.version_differences import Quirk
+from muster.grouping import group_by
 from muster.model.finding import FaultSummary
 from muster.model.forecast import MoveTime
 from muster.model.what_if import DrainOptions
@@ -63,16 +65,22 @@ class SimulationState:
         if changes and not changes.nodes:
             vars(later).update({name: vars(self)[name] for name in _OF_THE_NODES if name in vars(self)})
         if changes and later.silent == self.silent:
-            later._take_groups(self, {*map(group_key, changes.allocations)}, {*amended, *self._with_volumes})
+            moved = group_by((*changes.edited, *changes.added), group_key)
+            later._take_groups(self, moved, {*amended, *self._with_volumes})
         return later
 
-    def _take_groups(self, earlier: "SimulationState", moved: Set[GroupKey], with_other_needs: Set[GroupKey]) -> None:
+    def _take_groups(
+        self,
+        earlier: "SimulationState",
+        moved: Mapping[GroupKey, Sequence[Allocation]],
+        with_other_needs: Set[GroupKey],
+    ) -> None:
         workloads, short = dict(earlier.workloads), set(earlier._short)
         self.cached_migrations.update(earlier.cached_migrations)
         self.move_times.update(earlier.move_times)
-        for key in (moved | with_other_needs) & workloads.keys():
-            old = workloads[key]
-            new = workloads[key] = old.on(self.cluster, self._requirements, same_needs=key not in with_other_needs)
+        for key in (moved.keys() | with_other_needs) & workloads.keys():
+            old, same_needs = workloads[key], key not in with_other_needs
+            new = workloads[key] = old.on(self.cluster, moved.get(key, ()), self._requirements, same_needs=same_needs)
             self.cached_migrations.pop(old, None)
             # Start times are measured on the allocations that were read, so supposed ones do not alter them.
             if old in self.move_times:

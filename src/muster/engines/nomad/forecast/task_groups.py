@@ -1,7 +1,7 @@
 """A job's group as a drain finds it: its replicas, and how many of them the `migrate` limit counts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
@@ -83,18 +83,27 @@ class ForecastGroup:
     silent: NodeSet
     """The nodes whose agents do nothing."""
     requirements_for: Callable[[Job, TaskGroup], GroupRequirements]
-    earlier_replicas: Mapping[str, ForecastAllocation] = field(default_factory=dict)
-    """Those of an earlier state of the cluster, most of which are the same."""
 
     def on(
-        self, cluster: Cluster, requirements_for: Callable[[Job, TaskGroup], GroupRequirements], *, same_needs: bool
+        self,
+        cluster: Cluster,
+        changed: Iterable[Allocation],
+        requirements_for: Callable[[Job, TaskGroup], GroupRequirements],
+        *,
+        same_needs: bool,
     ) -> "ForecastGroup":
-        """The same group, in a cluster in which its allocations have changed."""
+        """The same group, in a cluster in which these allocations of it are new or different."""
+        later = ForecastGroup(cluster, self.job, self.group, self.behavior, self.silent, requirements_for)
         known = vars(self)
-        replicas = known.get("replicas", self.earlier_replicas)
-        later = replace(self, cluster=cluster, requirements_for=requirements_for, earlier_replicas=replicas)
         kept = _OF_THE_JOB + _OF_THE_NEEDS if same_needs and not self.job.earlier_versions else _OF_THE_JOB
         vars(later).update({name: known[name] for name in kept if name in known})
+        if "replicas" in known:
+            replicas = vars(later)["replicas"] = self.replicas.copy()
+            for allocation in changed:
+                if allocation.is_wanted:
+                    replicas[allocation.id] = later._replica(allocation)
+                else:
+                    replicas.pop(allocation.id, None)
         return later
 
     @cached_property
@@ -228,13 +237,7 @@ class ForecastGroup:
     @cached_property
     def replicas(self) -> dict[str, ForecastAllocation]:
         """By allocation ID."""
-        replicas, earlier = {}, self.earlier_replicas
-        for allocation in self.allocations:
-            if earlier and (known := earlier.get(allocation.id)) and known.allocation is allocation:
-                replicas[allocation.id] = known
-            elif allocation.is_wanted:
-                replicas[allocation.id] = self._replica(allocation)
-        return replicas
+        return {allocation.id: self._replica(allocation) for allocation in self.allocations if allocation.is_wanted}
 
     @cached_property
     def counted(self) -> int:

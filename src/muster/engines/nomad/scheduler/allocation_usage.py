@@ -54,8 +54,8 @@ class AllocationUsage(Struct, frozen=True, gc=False):
         task = AllocatedTaskResources(
             cpu=CpuResources(self.cpu, reserved_cores=tuple(sorted(self.cores))),
             memory=MemoryResources(self.memory),
-            networks=(Network(mbits=self.bandwidth),),
-            devices=(AllocatedDevice(tuple(sorted(self.devices))),),
+            networks=(Network(mbits=self.bandwidth),) if self.bandwidth else None,
+            devices=(AllocatedDevice(tuple(sorted(self.devices))),) if self.devices else None,
         )
         shared = AllocatedSharedResources(self.disk, ports=self.ports)
         return Allocation(

@@ -8,11 +8,11 @@ starts from its parent's verdicts, which makes it cheap to try a placement or a 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from operator import attrgetter
 
 from muster.engines.common.node_bitset import AmountIndex, NodeSet, all_nodes, first, members, node_set, nodes_by_value
 from muster.engines.nomad.cluster import Cluster, ClusterChanges, Kind
 from muster.engines.nomad.objects.allocation import Allocation
-from muster.engines.nomad.objects.job import Job
 from muster.engines.nomad.objects.node import Node
 from muster.engines.nomad.scheduler.allocation_usage import AllocationUsage, JobKey, usage_of, uses_resources
 from muster.engines.nomad.scheduler.constraint_operators import is_variable, resolve
@@ -30,14 +30,13 @@ from muster.engines.nomad.scheduler.resource_requirements import (
     replicas_on,
 )
 from muster.engines.nomad.scheduler.volume_requirements import VolumeIndex
-from muster.engines.nomad.version_differences import Quirks
+from muster.grouping import group_by
 
 _JobScopedNeed = DistinctHosts | OnePerNode
 _KEPT = NodeRequirement | OnePerNode | AllocationSlot | DynamicPorts | StaticPort
 """The needs that depend on one node alone, and that take a pass over all the nodes to check."""
 _FEW_PORTS = 5000
-_Jobs = Mapping[JobKey, Job]
-_KnownUsages = dict[str, tuple[Allocation, AllocationUsage]]
+_UsageReader = Callable[[Iterable[Allocation]], list[AllocationUsage]]
 
 
 class Fleet:
@@ -60,13 +59,12 @@ class Fleet:
         self._inherited: dict[PlacementRequirement, tuple[NodeSet, dict[Verdict, NodeSet]]] = {}
         """An earlier fleet's verdicts, with the nodes that have changed since."""
         self._nodes_by_variable: dict[str, list[NodeSet]] = {}
-        self._usages: _KnownUsages = {}
-        """Shared by the fleets that follow one another, in which a node changes often and its allocations seldom."""
 
     @classmethod
     def of(cls, cluster: Cluster, earlier: "Fleet | None" = None) -> "Fleet":
         """What was worked out for an earlier state of the cluster is kept, for nodes that have not changed."""
-        hosts = list(map(_host_maker(cluster), cluster.nodes))
+        usages_of = _usage_reader(cluster)
+        hosts = [_host(cluster, node, usages_of) for node in cluster.nodes]
         for index, old in enumerate(earlier.hosts if earlier else ()):
             node = cluster.nodes[index]
             if earlier and old.node is node and earlier.cluster.allocations_on(node) == cluster.allocations_on(node):
@@ -75,18 +73,22 @@ class Fleet:
 
     def after(self, cluster: Cluster, changes: ClusterChanges) -> "Fleet":
         """As `of`, for a cluster that follows this fleet's. Verdicts are kept too, for the nodes that are as before."""
-        ids = {*(node.id for node in changes.nodes), *(allocation.node_id for allocation in changes.allocations)}
-        changed = sorted(cluster.node_positions[node] for node in ids if node in cluster.node_positions)
-        hosts, host_of = self.hosts.copy(), _host_maker(cluster, partial(_known_usage, self._usages))
+        positions, hosts, usages_of = cluster.node_positions, self.hosts.copy(), _usage_reader(cluster)
+        arrivals = group_by(changes.added, attrgetter("node_id"))
+        rebuilt = {*(node.id for node in changes.nodes), *(allocation.node_id for allocation in changes.edited)}
+        changed = sorted(positions[node] for node in rebuilt | arrivals.keys() if node in positions)
         for index in changed:
-            hosts[index : index + 1] = [host_of(cluster.nodes[index])]
+            if (node := cluster.nodes[index]).id in rebuilt:
+                hosts[index : index + 1] = [_host(cluster, node, usages_of)]
+            else:
+                hosts[index] = hosts[index].with_usages((*hosts[index].usages, *usages_of(arrivals[node.id])))
         fleet = Fleet(VolumeIndex(cluster), hosts)
-        edited, stale = node_set(cluster.node_positions[node.id] for node in changes.nodes), node_set(changed)
+        edited, stale = node_set(positions[node.id] for node in changes.nodes), node_set(changed)
         known = {need: (0, verdicts) for need, (_, verdicts) in self._verdicts.items() if isinstance(need, _KEPT)}
         for need, (before, verdicts) in (self._inherited | known).items():
             fleet._inherited[need] = before | (edited if isinstance(need, NodeRequirement) else stale), verdicts
-        fleet._job_nodes, fleet._usages = dict(self._job_nodes), self._usages
-        for allocation in changes.allocations:
+        fleet._job_nodes = dict(self._job_nodes)
+        for allocation in (*changes.edited, *changes.added):
             fleet._job_nodes.pop((allocation.namespace, allocation.job_id), None)
         if "limited" in vars(self):
             fleet.limited = self.limited & ~edited | node_set(at for at in members(edited) if _is_limited(hosts[at]))
@@ -286,23 +288,14 @@ class Fleet:
         return self._job_nodes[job] | self._arrivals.get(job, 0)
 
 
-def _host_maker(
-    cluster: Cluster, usage_of: Callable[[Allocation, _Jobs, Quirks], AllocationUsage] = usage_of
-) -> Callable[[Node], SchedulerNode]:
+def _usage_reader(cluster: Cluster) -> _UsageReader:
     jobs, quirks = {job.key: job for job in cluster.jobs}, cluster.quirks
-    all_listed = cluster.is_complete(Kind.ALLOCATIONS)
-
-    def usages(node: Node) -> list[AllocationUsage]:
-        allocations = cluster.allocations_on(node)
-        return [usage_of(alloc, jobs, quirks) for alloc in allocations if uses_resources(alloc, quirks)]
-
-    return lambda node: SchedulerNode(node, partial(usages, node), quirks, all_listed=all_listed)
+    return lambda allocations: [usage_of(alloc, jobs, quirks) for alloc in allocations if uses_resources(alloc, quirks)]
 
 
-def _known_usage(known: _KnownUsages, allocation: Allocation, jobs: _Jobs, quirks: Quirks) -> AllocationUsage:
-    if (found := known.get(allocation.id)) is None or found[0] is not allocation:
-        found = known[allocation.id] = allocation, usage_of(allocation, jobs, quirks)
-    return found[1]
+def _host(cluster: Cluster, node: Node, usages_of: _UsageReader) -> SchedulerNode:
+    usages = partial(usages_of, cluster.allocations_on(node))
+    return SchedulerNode(node, usages, cluster.quirks, all_listed=cluster.is_complete(Kind.ALLOCATIONS))
 
 
 def _is_limited(host: SchedulerNode) -> bool:
