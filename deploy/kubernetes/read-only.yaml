@@ -66,9 +66,11 @@ rules:
     verbs: [list, watch]
     resources:
       - clusters
+      - machinedeployments
       - machinedrainrules
       - machinehealthchecks
       - machines
+      - machinesets
   - apiGroups: ["config.openshift.io"]
     verbs: [list, watch]
     resources:
@@ -93,6 +95,7 @@ rules:
   - apiGroups: ["karpenter.sh"]
     verbs: [list, watch]
     resources:
+      - nodeclaims
       - nodepools
   - apiGroups: ["keda.sh"]
     verbs: [list, watch]

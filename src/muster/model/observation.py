@@ -56,6 +56,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     is_engine_draining: bool = False
     """The engine's own drain is under way."""
     is_released: bool = False
+    out_of_reach: str | None = None
+    """Why its machine cannot be removed from here, although a controller owns it."""
 
 
 class DrainRole(Enum):
@@ -123,7 +125,7 @@ class WorkloadState(Struct, frozen=True, kw_only=True):
 
 
 class MachineState(Struct, frozen=True, kw_only=True):
-    """An OpenShift Machine."""
+    """A Machine of OpenShift or Cluster API, or a NodeClaim."""
 
     ref: MachineRef
     instance: str
@@ -137,6 +139,9 @@ class MachineState(Struct, frozen=True, kw_only=True):
     remediation: str | None = None
     """As for a node. Its Node may have been deleted on purpose."""
     set_name: str | None = None
+    shrinks_set: bool = True
+    replacement: str | None = None
+    """Who makes another when it is deleted, and why."""
     deleted_first: tuple[MachineRef, ...] = ()
     """Failed or marked Machines that its MachineSet could take instead, unless they are deleted with it."""
 

@@ -20,7 +20,7 @@ class NodeRef(Struct, frozen=True):
 
 
 class MachineRef(Struct, frozen=True):
-    """An OpenShift Machine."""
+    """A Machine of OpenShift or Cluster API, or a NodeClaim."""
 
     subject: str
     id: str

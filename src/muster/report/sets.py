@@ -15,7 +15,10 @@ _HEADINGS = ("MACHINE", "INSTANCE", "POWER", "PHASE", "NODE", "REPLICAS", "NOTE"
 
 def write_sets(page: TerminalPage, sets: Sequence[SetState], *, unknowns: Sequence[Unknown]) -> None:
     if not sets:
-        page.paragraph("No set was found. A set is a MachineSet, or is declared in muster.toml for a live cluster.")
+        page.paragraph(
+            "No set was found. "
+            "A set is a MachineSet, MachineDeployment or NodePool, or is declared in muster.toml for a live cluster."
+        )
     for state in sets:
         page.gap()
         page.paragraph(headline(state), colour="red" if state.is_at_fault or state.unreadable else None, bold=True)
@@ -34,7 +37,9 @@ def headline(state: SetState) -> str:
     wanted = "" if state.wanted is None else f" of {state.wanted:,} wanted"
     serving = sum(machine.serves for machine in state.machines)
     busy = f" Operation {state.operation} is under way." if state.operation else ""
-    obstacle = f" {state.group_state.obstacle}" if state.group_state and state.group_state.obstacle else ""
+    obstacle = (
+        f" It is left alone: {state.group_state.obstacle}" if state.group_state and state.group_state.obstacle else ""
+    )
     return f"{name}: {counted(state.size, 'machine')}{wanted}, {serving:,} in service.{busy}{obstacle}"
 
 

@@ -47,6 +47,7 @@ _DEPENDS_ON = {
     "pdb": ("Node", "Pod"),
 }
 _ASKED_FOR_BY_RULES = (
+    "NodeClaim",
     "LonghornReplica",
     "LonghornSetting",
     "VirtualMachineInstance",
@@ -59,6 +60,7 @@ _ASKED_FOR_BY_RULES = (
 )
 _FOR_WEBHOOKS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Service", "EndpointSlice")
 _FOR_NEW_NODES = ("NodePool", "AutoscalerStatus", "ClusterAutoscaler")
+_FOR_SETS = ("ClusterApiMachineSet", "MachineDeployment")
 _FOR_ADMISSION = (
     "ResourceQuota",
     "ServiceAccount",
@@ -73,7 +75,7 @@ _CHECKED = [
     for kind in KINDS.values()
     if kind.shape is not Autoscaler
     and kind.group != DEVICE_API
-    and kind.name not in _ASKED_FOR_BY_RULES + _FOR_WEBHOOKS + _FOR_NEW_NODES + _FOR_ADMISSION
+    and kind.name not in _ASKED_FOR_BY_RULES + _FOR_WEBHOOKS + _FOR_NEW_NODES + _FOR_SETS + _FOR_ADMISSION
 ]
 
 

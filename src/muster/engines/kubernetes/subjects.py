@@ -14,6 +14,7 @@ notice a fault of the subject, the answer is that it is not known, and never tha
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.cluster_autoscaler import nodes_by_group
 from muster.engines.kubernetes.controllers.creation_failures import CreationFailures
 from muster.engines.kubernetes.controllers.karpenter import nodes_of_pool
+from muster.engines.kubernetes.objects.cluster_api_sets import ClusterApiCluster
 from muster.engines.kubernetes.objects.kinds import KINDS, ApiObject, Kind, owner_of
 from muster.engines.kubernetes.objects.storage import PersistentVolume, PersistentVolumeClaim
 from muster.engines.kubernetes.rules.registry import CODES_OF_KIND
@@ -34,7 +36,7 @@ from muster.text.wording import quoted, shell
 
 CLUSTER = "cluster"
 _REPORTED_ON = [kind for kind in KINDS.values() if hasattr(kind.shape, "subject")]
-_ONLY_ON_OPENSHIFT = ("ClusterVersion", "ClusterOperator", "MachineConfigPool")
+_NOT_ON_EVERY_CLUSTER = ("ClusterVersion", "ClusterOperator", "MachineConfigPool", "NodeClaim")
 _KIND_WITH_PREFIX = {kind.prefix: kind for kind in KINDS.values() if not kind.namesake_of}
 _SPELLINGS = {"ns": "namespace", "no": "node", "po": "pod", "co": "clusteroperator", "sc": "storageclass"} | {
     spelling: kind.prefix
@@ -43,6 +45,7 @@ _SPELLINGS = {"ns": "namespace", "no": "node", "po": "pod", "co": "clusteroperat
     for spelling in (name, f"{name}.{kind.group}")
 }
 _SPELLINGS["set"] = "machineset"
+_OTHER_SETS = ("machinedeployment", "nodepool")
 _IN_A_REFUSAL = {
     "resourcequota": r"quota: {name}(?![\w.-])",
     "clusterresourcequota": r"quota: {name}(?![\w.-])",
@@ -78,7 +81,7 @@ class Subjects:
         """Those of the kinds that rules report on."""
         cluster = self._cluster
         kinds = (getattr(cluster, name) for name in {kind.field for kind in _REPORTED_ON})
-        # Cluster API's MachineSets are not read, and are known by their Machines.
+        # Cluster API's MachineSets need not have been read, and are known by their Machines.
         sets = {owner for owner in map(owner_of, cluster.every_machine) if owner and owner.startswith("machineset/")}
         return {*sets, *self._pasted, *(item.subject for kind in kinds for item in kind)}
 
@@ -87,10 +90,13 @@ class Subjects:
             return target if target == CLUSTER else resolve_subject(target, self.usual)
         except UnknownSubjectError:
             pass
+        for kind in _OTHER_SETS if target.startswith("set/") else ():
+            with suppress(UnknownSubjectError):
+                return self._every[resolve_subject(f"{kind}/{target.removeprefix('set/')}", self._every)]
         try:
             return self._every[resolve_subject(_respelled(target), self._every)]
         except InputError as error:
-            named = (kind for kind in _REPORTED_ON if not (kind.namesake_of or kind.name in _ONLY_ON_OPENSHIFT))
+            named = (kind for kind in _REPORTED_ON if not (kind.namesake_of or kind.name in _NOT_ON_EVERY_CLUSTER))
             unread = [kind.plural for kind in named if not self._cluster.is_complete(kind.name)]
             as_typed = type(error)(str(error).replace(quoted(_respelled(target)), quoted(target), 1))
             raise with_unread_kinds(as_typed, () if "/" in target else unread) from None
@@ -112,8 +118,11 @@ class Subjects:
         if prefix == "nodegroup":
             return _through(node.subject for node in nodes_by_group(self._cluster).get(subject, ()))
         if prefix == "nodepool":
-            return _through(node.subject for node in nodes_of_pool(self._cluster, name))
-        if item is None:
+            claims = (claim.subject for claim in self._cluster.node_claims if claim.pool == name)
+            return _through((*claims, *(node.subject for node in nodes_of_pool(self._cluster, name))))
+        if prefix == "machinedeployment" and item:
+            return _through(self._machines_of_deployment(subject))
+        if item is None or isinstance(item, ClusterApiCluster):
             return self._scope_of_owner(subject)
         if prefix in _IN_A_REFUSAL:
             return _through(self._refused_by(prefix, item), CODES_OF_KIND[prefix])
@@ -155,6 +164,11 @@ class Subjects:
                 if any(owner.subject_in(item.metadata.namespace) in within for owner in item.metadata.owner_references):
                     within.add(item.subject)
         return _through(within)._replace(notes=[f"What {subject} owns was checked, and not its own status."])
+
+    def _machines_of_deployment(self, subject: str) -> Iterator[str]:
+        owned = (found.metadata for found in self._cluster.cluster_api_machine_sets if owner_of(found) == subject)
+        sets = set(map(KINDS["ClusterApiMachineSet"].subject, owned))
+        return (machine.subject for machine in self._cluster.cluster_api_machines if owner_of(machine) in sets)
 
     def _refused_by(self, prefix: str, item: ApiObject) -> Iterator[str]:
         """The workloads whose pods are refused in its name."""

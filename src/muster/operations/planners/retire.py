@@ -141,7 +141,7 @@ def _plan_line(seen: ObservedState, node: NodeRef) -> str:
     if state and state.agent is AgentLiveness.DEAD and is_running(seen, node):
         steps.append("stop its machine, since its agent is dead, release its replicas")
     if machine:
-        smaller = f", making {machine.set_name} smaller by one" if machine.set_name else ""
+        smaller = f", making {machine.set_name} smaller by one" if machine.set_name and machine.shrinks_set else ""
         steps.append(f"delete {machine.ref.subject}, which destroys {machine.instance}{smaller}")
     elif answer and answer.instance and not answer.is_destroyed:
         steps.append(f"destroy {node.instance}, which is {answer.instance.power}")
@@ -149,7 +149,8 @@ def _plan_line(seen: ObservedState, node: NodeRef) -> str:
         return f"{node.name} is gone already."
     elif not off_evidence(seen, node):
         steps.append(f"wait for you to turn its machine off and say so ({machine_is_off_flag(node)})")
-    return f"Retire {node.name}: {', '.join([*steps, 'remove its record'])}."
+    afterwards = f" {machine.replacement}." if machine and machine.replacement else ""
+    return f"Retire {node.name}: {', '.join([*steps, 'remove its record'])}.{afterwards}"
 
 
 def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
@@ -166,6 +167,10 @@ def retire_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
         yield f"You said that the machine of {node.name} is off, but the provider says that it is not."
     if is_destroying:
         return
+    # A provider can take an instance out of its group, as it must for a MachinePool.
+    is_in_group = answer and answer.instance and answer.instance.membership
+    if state and state.out_of_reach and not (is_in_group or off_evidence(seen, node)):
+        yield f"The machine of {node.name} cannot be removed from here: {state.out_of_reach}."
     # A node that reboots for an update looks dead, and one that is being remediated is off only for a while.
     is_off_for_good = off_evidence(seen, node) and not (state and state.remediation)
     if state and not (is_off_for_good or (state.lock and state.lock.destroying)):

@@ -16,7 +16,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from muster.engines.kubernetes.actions.machine_state import machines_of
+from muster.engines.kubernetes.actions.machine_owners import records_of
 from muster.engines.kubernetes.actions.node_locks import cordon_of, lock_of
 from muster.engines.kubernetes.actions.node_state import find_node
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
@@ -50,7 +50,7 @@ def data_in_use(index: ObjectIndex, node: str) -> Iterator[LocalVolume]:
 def data_on(index: ObjectIndex, ref: NodeRef, member: GroupMember | None) -> list[LocalVolume]:
     if node := find_node(index, ref):
         return _Search(index, node.name, {node.name}, node, node.metadata.creation_timestamp).volumes()
-    machines = machines_of(index, ref)
+    machines = records_of(index, ref)
     if machines and not any(machine.node_name for machine in machines):
         # It never joined.
         return []

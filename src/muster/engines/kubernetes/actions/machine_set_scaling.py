@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from muster.engines.kubernetes.actions import machine_state
 from muster.engines.kubernetes.actions.node_locks import FIELD_MANAGER
-from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
+from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity
 from muster.engines.kubernetes.actions.preconditions import require_own_lock
 from muster.engines.kubernetes.objects.machine import Machine, MachineSet
 from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY
 from muster.model.errors import StepFailedError, StepRefusedError
 from muster.model.provider import GroupMember, GroupState, PowerState
-from muster.model.step import DeleteMachine, GrowMachineSet, NodeRef
+from muster.model.step import DeleteMachine, GrowMachineSet
 from muster.text.secret_redaction import without_secrets
 from muster.text.wording import listed
 
@@ -30,17 +30,6 @@ def group_states(index: ObjectIndex) -> dict[str, GroupState]:
 
 def _sets_by_name(index: ObjectIndex) -> dict[str, MachineSet]:
     return {machine_state.set_name(index, machine_set): machine_set for machine_set in index.machine_sets.all()}
-
-
-def member_node(index: ObjectIndex, member: GroupMember) -> NodeRef:
-    """A Node that has only taken over the name of the Machine's own is not its node."""
-    if (machine := index.machines.at(member.id)) is None:
-        return NodeRef(member.name, member.id)
-    instance = machine.spec.provider_id
-    for node in filter(None, (index.nodes.get(machine.node_name), *index.nodes_on(instance))):
-        if machine in machine_state.machines_of(index, ref := ref_of(node)):
-            return ref
-    return NodeRef(machine.node_name or machine.name, machine.status.node_ref.uid or machine.subject, instance or None)
 
 
 def _group_state(index: ObjectIndex, machine_set: MachineSet) -> GroupState:

@@ -1,6 +1,6 @@
 """A Node as operations see it: its kubelet, its health, who else is working on it, and its DaemonSets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from muster.engines.kubernetes.actions.machine_state import machines_of
@@ -25,7 +25,10 @@ def find_node(index: ObjectIndex, ref: NodeRef) -> Node | None:
     return node if node and identity(node.metadata) == ref.id else None
 
 
-def node_state(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) -> NodeState:
+def node_state(
+    index: ObjectIndex, node: Node, now: datetime, stale: timedelta, deleting: Iterable[tuple[str, str]]
+) -> NodeState:
+    """`deleting` has the kind and name of each record of its machine that is being deleted."""
     lease = index.lease(node.name, now)
     renewed = lease.spec.renew_time if lease else None
     remediation = remediation_of(index, node)
@@ -34,7 +37,7 @@ def node_state(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) 
         agent=agent_of(index, node, now, stale),
         cordoned=cordon_of(node),
         lock=lock_of(node),
-        busy=remediation or next(_other_work(index, node), None),
+        busy=remediation or next(_other_work(index, node, deleting), None),
         remediation=remediation,
         troubles=tuple(dict.fromkeys(_problems(index, node))),
         boot_id=node.status.node_info.boot_id or None,
@@ -64,15 +67,11 @@ def agent_of(index: ObjectIndex, node: Node, now: datetime, stale: timedelta) ->
     return AgentLiveness.SILENT if renewed or not ready else AgentLiveness.UNSURE
 
 
-def _other_work(index: ObjectIndex, node: Node) -> Iterator[str]:
+def _other_work(index: ObjectIndex, node: Node, deleting: Iterable[tuple[str, str]]) -> Iterator[str]:
     if NodeUpdate(node).is_under_way:
         yield "the machine config operator is updating it"
     yield from (f"{_REMOVERS[taint.key]} is removing it" for taint in node.spec.taints if taint.key in _REMOVERS)
-    yield from (
-        f"its Machine {machine.name} is being deleted"
-        for machine in machines_of(index, ref_of(node))
-        if machine.is_deleting
-    )
+    yield from (f"its {kind} {name} is being deleted" for kind, name in deleting)
     if node.metadata.deletion_timestamp:
         yield "its Node is being deleted"
     if is_control_plane(node) and node.is_ready:

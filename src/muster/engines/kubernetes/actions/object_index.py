@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar, cast
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.node_remediation import REMEDIATORS, Remediators
 from muster.engines.kubernetes.objects.cel_policy import Binding, Policy
+from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.kinds import KINDS, ApiObject
 from muster.engines.kubernetes.objects.machine import Machine, MachineSet
 from muster.engines.kubernetes.objects.metadata import Meta
 from muster.engines.kubernetes.objects.node import NODE_LEASE_NAMESPACE, Lease, Node
+from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.objects.storage import PersistentVolume, PersistentVolumeClaim
 from muster.engines.kubernetes.objects.workload import WORKLOAD_KINDS, PodDisruptionBudget, Workload, is_built_in
@@ -117,6 +119,8 @@ class ObjectIndex:
         self.volumes: KindIndex[PersistentVolume] = self.tables["PersistentVolume"]
         self.machines: KindIndex[Machine] = self.tables["Machine"]
         self.machine_sets: KindIndex[MachineSet] = self.tables["MachineSet"]
+        self.cluster_api_machines: KindIndex[ClusterApiMachine] = self.tables["ClusterApiMachine"]
+        self.node_claims: KindIndex[NodeClaim] = self.tables["NodeClaim"]
         self.csrs: KindIndex[CSR] = self.tables["CertificateSigningRequest"]
         self._built: tuple[Hashable, Cluster] | None = None
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from muster.engines.kubernetes.actions import local_data_search
-from muster.engines.kubernetes.actions.machine_set_scaling import group_states, member_node
-from muster.engines.kubernetes.actions.machine_state import find_machine, machine_state, machines_naming, machines_of
+from msgspec.structs import replace
+
+from muster.engines.kubernetes.actions import local_data_search, machine_owners
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
 from muster.engines.kubernetes.actions.node_state import daemon_sets_on, find_node, may_need, node_state
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, by_owner, identity
@@ -69,11 +69,7 @@ class Observation:
         return self._state(node) if node else None
 
     def deleted_node(self, name: str) -> NodeRef | None:
-        machines = machines_naming(self._index, name)
-        if not machines or self._index.nodes.get(name) or self._index.unread("Node"):
-            return None
-        machine = min(machines, key=lambda candidate: candidate.metadata.age_order)
-        return NodeRef(name, machine.status.node_ref.uid or machine.subject, machine.spec.provider_id or None)
+        return machine_owners.deleted_node(self._index, name)
 
     def node(self, node: NodeRef) -> NodeState | None:
         found = find_node(self._index, node)
@@ -109,18 +105,16 @@ class Observation:
         return self._workloads.state(key)
 
     def machine_of(self, node: NodeRef) -> MachineState | None:
-        found = min(machines_of(self._index, node), key=lambda machine: machine.is_deleting, default=None)
-        return machine_state(self._index, found, self.now) if found else None
+        return machine_owners.machine_of(self._index, node, self.now)
 
     def machine(self, machine: MachineRef) -> MachineState | None:
-        found = find_machine(self._index, machine)
-        return machine_state(self._index, found, self.now) if found else None
+        return machine_owners.machine(self._index, machine, self.now)
 
     def machine_sets(self) -> Mapping[str, GroupState]:
-        return group_states(self._index)
+        return machine_owners.group_states(self._index)
 
     def member_node(self, member: GroupMember) -> NodeRef:
-        return member_node(self._index, member)
+        return machine_owners.member_node(self._index, member)
 
     def signing_requests(self) -> Sequence[SigningRequest]:
         return _pending_csrs(self._index.cluster(self.now))
@@ -132,7 +126,10 @@ class Observation:
         return self._simulate(self.snapshot.cluster, self._thresholds)
 
     def _state(self, node: Node) -> NodeState:
-        return node_state(self._index, node, self.now, self._thresholds.stale_lease)
+        index = self._index
+        state = node_state(index, node, self.now, self._thresholds.stale_lease, machine_owners.deleting(index, node))
+        reason = machine_owners.out_of_reach(index, node)
+        return replace(state, out_of_reach=reason) if reason else state
 
     def _kinds_needed(self) -> Iterator[str]:
         """A kind of owner matters only if something has such an owner."""

@@ -19,6 +19,7 @@ from muster.text.wording import quoted, shell
 
 _NO_BEARING = ("leases", "events", "csrs", "autoscaler_statuses", "attachments")
 _NOT_SIMULATED = (
+    "cluster_api_machine_sets", "machine_deployments", "node_claims",
     "machines", "machine_sets", "cluster_api_machines", "config_pools", "versions", "operators", "virtual_machines",
 )  # fmt: skip
 _BUILT_IN_GROUP = re.compile(r"[a-z]*|.*(?<!\.x-)\.k8s\.io")

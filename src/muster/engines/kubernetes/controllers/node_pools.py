@@ -13,7 +13,7 @@ from muster.engines.kubernetes.controllers.eviction import is_mirror
 from muster.engines.kubernetes.controllers.node_liveness import new_lease
 from muster.engines.kubernetes.objects.devices import ResourceSlice
 from muster.engines.kubernetes.objects.metadata import Condition, Meta, OwnerReference
-from muster.engines.kubernetes.objects.node import HOSTNAME, Node, NodeMeta, NodeSpec, NodeStatus
+from muster.engines.kubernetes.objects.node import HOSTNAME, KARPENTER_KEYS, Node, NodeMeta, NodeSpec, NodeStatus
 from muster.engines.kubernetes.objects.pod import Pod, PodStatus
 from muster.engines.kubernetes.objects.storage import CSINode
 from muster.engines.kubernetes.objects.workload import Workload
@@ -74,7 +74,9 @@ def pools_of(cluster: Cluster, dead: Collection[str]) -> dict[str, NodePool]:
 
 
 def _is_leaving(cluster: Cluster, node: Node) -> bool:
-    return any(machine.is_deleting for machine in cluster.machines_of.get(node.name, ()))
+    """Karpenter taints a node that it removes, and does not cordon it."""
+    is_disrupted = any(taint.key in KARPENTER_KEYS for taint in node.spec.taints)
+    return is_disrupted or any(machine.is_deleting for machine in cluster.machines_of.get(node.name, ()))
 
 
 def _pool_name(cluster: Cluster, node: Node) -> str:

@@ -12,13 +12,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from muster.engines.kubernetes.actions import machine_set_scaling, preconditions
-from muster.engines.kubernetes.actions.machine_state import DELETE_FIRST, SHRUNK_FOR, find_machine
+from muster.engines.kubernetes.actions import machine_owners, preconditions
+from muster.engines.kubernetes.actions.machine_writes import Delete, MachineWrite, Mark, Resize
 from muster.engines.kubernetes.actions.node_locks import FIELD_MANAGER, LOCK_ANNOTATION
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.engines.kubernetes.live.cluster_reader import ALL_OBJECTS, ListScope
 from muster.engines.kubernetes.objects.kinds import KINDS, ApiObject, Kind
-from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine, MachineSet
+from muster.engines.kubernetes.objects.machine import SKIP_DRAIN
 from muster.engines.kubernetes.objects.node import NODE_LEASE_NAMESPACE, Node
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.model import step as steps
@@ -31,7 +31,7 @@ from muster.transport.http_errors import HttpStatusError
 KindScope = tuple[str, ListScope]
 """A kind, and how much of it."""
 
-MACHINES = (("Machine", ALL_OBJECTS), ("MachineSet", ALL_OBJECTS))
+MACHINES = tuple((kind, ALL_OBJECTS) for kind in machine_owners.OWNER_KINDS)
 REFUSED_BY_WEBHOOK = re.compile(r'admission webhook "[^"]*" denied the request|failed calling webhook "')
 _CSR = "CertificateSigningRequest"
 _APPROVED = {"type": "Approved", "status": "True", "reason": "MusterFix", "message": "It passed every check."}
@@ -73,8 +73,8 @@ def patch(
     return WriteRequest("PATCH", kind, target, {"metadata": metadata, **parts}, subresource)
 
 
-def delete(kind: str, target: ApiObject) -> WriteRequest:
-    return WriteRequest("DELETE", KINDS[kind], target, {"preconditions": _preconditions(target)})
+def delete(kind: Kind, target: ApiObject) -> WriteRequest:
+    return WriteRequest("DELETE", kind, target, {"preconditions": _preconditions(target)})
 
 
 def evict(pod: Pod, policy_version: str) -> WriteRequest:
@@ -148,11 +148,11 @@ def reads_before(step: steps.ClusterStep, index: ObjectIndex) -> list[KindScope]
         case steps.ApproveCsr():
             return [(_CSR, ListScope(name=step.request.partition("/")[2])), ("Node", ALL_OBJECTS), *MACHINES]
         case steps.DeleteMachine() | steps.SkipMachineDrain():
-            machine = find_machine(index, step.machine)
+            machine = machine_owners.find_record(index, step.machine)
             pods = [("Pod", ListScope(node=machine.node_name))] if machine and machine.node_name else []
             return [("Node", ALL_OBJECTS), *MACHINES, *pods]
         case steps.GrowMachineSet():
-            return [("MachineSet", ALL_OBJECTS)]
+            return list(MACHINES)
         case steps.ReleaseReplicas() | steps.RemoveNodeRecord():
             return [
                 ("Node", ListScope(name=step.node.name)),
@@ -188,13 +188,10 @@ def next_write(
             return patch(KINDS["Node"], node, spec={"taints": node.spec.taints}) if node else None
         case steps.RemoveNodeRecord():
             node = preconditions.silent_node(index, step.node, operation, now, thresholds)
-            return delete("Node", node) if node else None
-        case steps.DeleteMachine():
-            deletion = machine_set_scaling.next_deletion_write(index, step, operation, now)
-            return _deletion_write(deletion) if deletion else None
-        case steps.GrowMachineSet():
-            grown = machine_set_scaling.grown_machine_set(index, step)
-            return patch(KINDS["MachineSet"], grown, spec={"replicas": step.after}) if grown else None
+            return delete(KINDS["Node"], node) if node else None
+        case steps.DeleteMachine() | steps.GrowMachineSet():
+            write = machine_owners.next_write(index, step, operation, now)
+            return _machine_request(write, served[write.kind]) if write else None
         case steps.SkipMachineDrain():
             machine = preconditions.machine_to_skip(index, step)
             return patch(KINDS["Machine"], machine, annotations={SKIP_DRAIN: ""}) if machine else None
@@ -205,7 +202,7 @@ def next_write(
 
 def is_preliminary(step: steps.ClusterStep, write: WriteRequest) -> bool:
     """Whether the step's own write is still to come after this one."""
-    return isinstance(step, steps.DeleteMachine) and (write.method, write.kind.name) == ("PATCH", "Machine")
+    return isinstance(step, steps.DeleteMachine) and (write.method, write.kind.prefix) == ("PATCH", "machine")
 
 
 def _lock_and_cordon_write(node: Node, step: steps.ClusterStep) -> WriteRequest:
@@ -214,14 +211,12 @@ def _lock_and_cordon_write(node: Node, step: steps.ClusterStep) -> WriteRequest:
     return patch(KINDS["Node"], node, annotations=lock, spec=spec)
 
 
-def _deletion_write(deletion: machine_set_scaling.DeletionWrite) -> WriteRequest:
-    match deletion:
-        case machine_set_scaling.DeleteStandaloneMachine(machine):
-            return delete("Machine", machine)
-        case Machine() as machine:
-            choice = {key: machine.metadata.annotations[key] for key in DELETE_FIRST}
-            return patch(KINDS["Machine"], machine, annotations=choice)
-        case MachineSet() as shrunk:
+def _machine_request(write: MachineWrite, kind: Kind) -> WriteRequest:
+    match write:
+        case Delete():
+            return delete(kind, write.target)
+        case Mark():
+            return patch(kind, write.target, annotations=write.annotations)
+        case Resize():
             # The scale subresource could not record, in the same write, for which Machines the count was lowered.
-            record = {SHRUNK_FOR: shrunk.metadata.annotations[SHRUNK_FOR]}
-            return patch(KINDS["MachineSet"], shrunk, annotations=record, spec={"replicas": shrunk.spec.replicas})
+            return patch(kind, write.target, annotations=write.annotations, spec={"replicas": write.replicas})

@@ -1,4 +1,4 @@
-"""Cluster API's Machine, in v1beta1 and v1beta2. It is only ever read, and its Node may be another cluster's."""
+"""Cluster API's Machine, in v1beta1 and v1beta2. Its Node may be another cluster's."""
 
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -10,7 +10,6 @@ from muster.engines.kubernetes.objects.machine import PAUSED, DeletionStage, Hoo
 from muster.engines.kubernetes.objects.metadata import (
     ApiStruct,
     Condition,
-    Meta,
     NamespacedSubject,
     ObjectReference,
     Time,
@@ -35,10 +34,6 @@ _STAGE_OF_CONDITION = {
     "PreDrainDeleteHookSucceeded": DeletionStage.PRE_DRAIN,
 }
 """Latest first: a step that timed out leaves its condition False."""
-
-
-class ClusterApiCluster(ApiStruct, frozen=True):
-    metadata: Meta
 
 
 class DeletionSpec(ApiStruct, frozen=True):

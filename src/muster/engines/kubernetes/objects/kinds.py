@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from muster.engines.kubernetes.objects import admission_policy, devices, openshift_upgrade, storage, webhook
 from muster.engines.kubernetes.objects.cel_policy import Binding, Policy
-from muster.engines.kubernetes.objects.cluster_api import ClusterApiCluster, ClusterApiMachine
+from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
+from muster.engines.kubernetes.objects.cluster_api_sets import ClusterApiCluster, MachineDeployment, Scalable
 from muster.engines.kubernetes.objects.csr import CSR
 from muster.engines.kubernetes.objects.custom_resources import DRAIN_POLICY, LonghornReplica, LonghornSetting
 from muster.engines.kubernetes.objects.drain_rules import MachineDrainRule
@@ -31,6 +32,7 @@ from muster.engines.kubernetes.objects.node_autoscalers import (
     ClusterAutoscaler,
     KarpenterPool,
 )
+from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.engines.kubernetes.objects.node_remediation import NodeHealthCheck, RemediationRequest
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.objects.workload import Autoscaler, PodDisruptionBudget, VirtualMachine, Workload
@@ -241,6 +243,7 @@ class ObjectsByKind:
         Kind("ResourceClaimTemplate", DEVICE_API)
     )
     node_pools: tuple[KarpenterPool, ...] = _holds(Kind("NodePool", _KARPENTER, namespaced=False))
+    node_claims: tuple[NodeClaim, ...] = _holds(Kind("NodeClaim", _KARPENTER, namespaced=False))
     autoscaler_statuses: tuple[AutoscalerStatus, ...] = _holds(
         Kind("AutoscalerStatus", "", only_where=f"metadata.name={STATUS_NAME}", namesake_of="ConfigMap")
     )
@@ -253,7 +256,13 @@ class ObjectsByKind:
     cluster_api_machines: tuple[ClusterApiMachine, ...] = _holds(
         Kind("ClusterApiMachine", CLUSTER_API, version="v1beta2", namesake_of="Machine")
     )
-    """Kept apart from OpenShift's, so that no operation acts on one and none vouches for a certificate."""
+    """Kept apart from OpenShift's, since one may be another cluster's, and none vouches for a certificate."""
+    cluster_api_machine_sets: tuple[Scalable, ...] = _holds(
+        Kind("ClusterApiMachineSet", CLUSTER_API, version="v1beta2", namesake_of="MachineSet")
+    )
+    machine_deployments: tuple[MachineDeployment, ...] = _holds(
+        Kind("MachineDeployment", CLUSTER_API, version="v1beta2", short_names=("md",))
+    )
     cluster_api_health_checks: tuple[HealthCheck, ...] = _holds(
         Kind("ClusterApiHealthCheck", CLUSTER_API, version="v1beta2", namesake_of="MachineHealthCheck")
     )

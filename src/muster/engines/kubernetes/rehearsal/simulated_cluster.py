@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from msgspec.structs import replace
 
 from muster.engines.common.simulated_clock import SimulatedClock
-from muster.engines.kubernetes.actions import machine_set_scaling, preconditions
+from muster.engines.kubernetes.actions import machine_owners, preconditions
 from muster.engines.kubernetes.actions.machine_state import shrunk_for
+from muster.engines.kubernetes.actions.machine_writes import Delete, MachineWrite, Resize
 from muster.engines.kubernetes.actions.node_state import find_node
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.engines.kubernetes.actions.observation import Observation
@@ -20,6 +22,7 @@ from muster.engines.kubernetes.rehearsal.machine_controllers import (
     SimulatedMachineController,
     SimulatedMachineSetController,
 )
+from muster.engines.kubernetes.rehearsal.machine_owner_controllers import SimulatedMachineOwners
 from muster.engines.kubernetes.rehearsal.node_lifecycle import NodeLifecycle
 from muster.engines.kubernetes.rehearsal.pod_lifecycle import PodLifecycle
 from muster.engines.kubernetes.rehearsal.simulated_autoscaler import SimulatedAutoscaler
@@ -52,6 +55,7 @@ class SimulatedCluster:
         stalled = abandoned_machines(RuleContext(cluster, thresholds))
         self._machines = SimulatedMachineController(self._nodes, pods, self._registration, stalled)
         self._machine_sets = SimulatedMachineSetController(store, clock, self._registration)
+        self._owners = SimulatedMachineOwners(self._nodes, pods, self._registration)
         self._autoscaler = SimulatedAutoscaler(cluster, pods, self._registration)
         self._seen = store.version
         self._settled: int | None = None
@@ -113,11 +117,9 @@ class SimulatedCluster:
     def _apply_to_machines(self, step: ClusterStep, operation: str) -> None:
         store, now = self._store, self._clock.now
         match step:
-            case steps.DeleteMachine():
-                self._delete(step, operation)
-            case steps.GrowMachineSet():
-                if machine_set := machine_set_scaling.grown_machine_set(store, step):
-                    self._machine_sets.grow(machine_set)
+            case steps.DeleteMachine() | steps.GrowMachineSet():
+                while write := machine_owners.next_write(store, step, operation, now):
+                    self._write(write)
             case steps.SkipMachineDrain():
                 if machine := preconditions.machine_to_skip(store, step):
                     self._machines.skip_drain(machine)
@@ -127,24 +129,33 @@ class SimulatedCluster:
                     approval = CSRCondition("Approved", last_update_time=now)
                     store.csrs.put(replace(csr, status=CSRStatus((approval,), "rehearsed")))
 
-    def _delete(self, step: steps.DeleteMachine, operation: str) -> None:
-        while deletion := machine_set_scaling.next_deletion_write(self._store, step, operation, self._clock.now):
-            match deletion:
-                case Machine() as machine:
-                    self._store.machines.put(machine)
-                case machine_set_scaling.DeleteStandaloneMachine(machine):
+    def _write(self, write: MachineWrite) -> None:
+        target: Any = write.target
+        if isinstance(write, Delete):
+            (self._machines if isinstance(target, Machine) else self._owners).delete(target)
+            return
+        annotations = {**target.metadata.annotations, **write.annotations}
+        target = replace(target, metadata=replace(target.metadata, annotations=annotations))
+        if not isinstance(write, Resize):
+            self._store.tables[write.kind].put(target)
+            return
+        target = replace(target, spec=replace(target.spec, replicas=write.replicas))
+        if not isinstance(target, MachineSet):
+            self._owners.resize(target)
+        elif not write.annotations:
+            self._machine_sets.grow(target)
+        else:
+            self._store.machine_sets.put(target)
+            for machine in shrunk_for(self._store, target):
+                if not machine.is_deleting:
                     self._machines.delete(machine)
-                case MachineSet() as machine_set:
-                    self._store.machine_sets.put(machine_set)
-                    for machine in shrunk_for(self._store, machine_set):
-                        if not machine.is_deleting:
-                            self._machines.delete(machine)
 
     def _settle(self) -> None:
         """Runs the controllers until they make no further change at this moment."""
         while self._settled != self._store.version:
             self._settled = self._store.version
             self._machines.reconcile()
+            self._owners.reconcile()
             self._controllers.reconcile()
             self._pods.schedule()
             self._autoscaler.reconcile()

@@ -18,6 +18,7 @@ CODES_OF_KIND = {
     **dict.fromkeys(_WEBHOOK_KINDS, (*_REFUSALS, "webhook-down", "webhook-deadlock")),
 }
 """For kinds that fail only through the pods that need them, the faults of a pod in which they can have a part."""
+_CHECKED_THROUGH = {"nodepool": "node", "nodegroup": "node", "machinedeployment": "machineset"}
 
 
 def rules() -> tuple[Rule[RuleContext], ...]:
@@ -28,6 +29,6 @@ def codes_about(kind: str) -> list[str]:
     """A kind that no rule names is a workload, and is checked through its pods."""
     if kind in CODES_OF_KIND:
         return [rule.code for rule in rules() if rule.code in CODES_OF_KIND[kind]]
-    kind = "node" if kind in ("nodepool", "nodegroup") else kind
-    is_named = any(kind in rule.about for rule in rules())
-    return [rule.code for rule in rules() if (kind if is_named else "pod") in rule.about]
+    kinds = {kind, _CHECKED_THROUGH.get(kind, kind)}
+    named = [rule.code for rule in rules() if not kinds.isdisjoint(rule.about)]
+    return named or [rule.code for rule in rules() if "pod" in rule.about]

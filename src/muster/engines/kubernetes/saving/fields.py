@@ -35,6 +35,10 @@ OWN_NAMES = (
 
 ANNOTATIONS = (
     "cluster.x-k8s.io/paused",
+    "cluster.x-k8s.io/owner-kind",
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
+    "machinedeployment.clusters.x-k8s.io/revision",
     "machine.openshift.io/exclude-node-draining",
     "machine.cluster.x-k8s.io/exclude-node-draining",
     "machine.openshift.io/instance-state",
@@ -51,6 +55,10 @@ ANNOTATIONS = (
 )
 """Their values are states or numbers. An annotation that is in none of these lists is not saved."""
 NAMING_ANNOTATIONS = (
+    "cluster.x-k8s.io/cluster-name",
+    "cluster.x-k8s.io/cluster-namespace",
+    "cluster.x-k8s.io/delete-machine",
+    "cluster.x-k8s.io/machine",
     "cluster.x-k8s.io/owner-name",
     "machine.openshift.io/machine",
     "machine.openshift.io/delete-machine",
