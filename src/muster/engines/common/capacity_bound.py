@@ -39,10 +39,11 @@ def one_node_stays_open(
     """
     needed, depth = nodes.bit_count(), 0
     nodes &= ~fragile
+    limits = [(free(resource), amount, largest[resource]) for resource, amount in requests.items()]
     while needed < arrivals and nodes.bit_count() > conflicts:
         depth += 1
-        for resource, amount in requests.items():
-            nodes &= free(resource).at_least(amount + depth * largest[resource])
+        for left, amount, step in limits:
+            nodes &= left.at_least(amount + depth * step)
         # At worst, the conflicts go to the nodes with the most room.
         needed += max(0, nodes.bit_count() - conflicts)
     return needed >= arrivals

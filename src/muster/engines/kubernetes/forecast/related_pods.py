@@ -135,16 +135,21 @@ class RelatedPods:
     @cached_property
     def _groups(self) -> Mapping[EvictedPod, Sequence[EvictedPod]]:
         carrying: dict[AffinityTerm, list[EvictedPod]] = {}
-        for pod in self._pods:
-            for term in rules_of(pod):
+        # Siblings nearly always share these parts, so the rules are matched about once for each workload.
+        siblings = group_by(
+            self._pods, lambda pod: (pod.replacement or pod, id(pod.pod.metadata.labels), id(pod.pod.spec.affinity))
+        ).values()
+        for pods in siblings:
+            for term in rules_of(pods[0]):
                 if not (term.is_repelling and self._state.is_per_node(term.term.topology_key)):
-                    carrying.setdefault(term.term, []).append(pod)
+                    carrying.setdefault(term.term, []).extend(pods)
         index, selected = AffinityTermIndex(carrying), dict[AffinityTerm, list[EvictedPod]]()
-        for pod in self._pods:
+        for pods in siblings if carrying else ():
+            pod = pods[0]
             for form in (pod.pod, pod.replacement.replica.pod) if pod.replacement else (pod.pod,):
                 for met in index.met_by(form.metadata.labels):
                     if met.may_reach(form.metadata.namespace):
-                        selected.setdefault(met, []).append(pod)
+                        selected.setdefault(met, []).extend(pods)
         groups = {pod: [pod] for pod in self._pods}
         for linked in (*([*carrying[term], *pods] for term, pods in selected.items()), *self._by_scarce_thing.values()):
             largest = max(map(groups.__getitem__, linked), key=len)

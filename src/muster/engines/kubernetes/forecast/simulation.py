@@ -131,11 +131,12 @@ class Simulation:
         return list(self._evictable_on(self.to_evict[0].pod.spec.node_name)) if self.to_evict else []
 
     def _evictable_on(self, node: str) -> Iterator[EvictedPod]:
+        has_guards = self.state.cluster.webhooks or self.state.cluster.validating_policies
         for evicted in self.to_evict:
             if evicted.pod.spec.node_name != node:
                 return
             is_allowed = not evicted.budgets or may_evict(evicted.budgets, self.spent, is_ready=evicted.is_serving)
-            if is_allowed and not self.webhook_refusal(evicted):
+            if is_allowed and not (has_guards and self.webhook_refusal(evicted)):
                 yield evicted
 
     def webhook_refusal(self, evicted: EvictedPod) -> FaultSummary | None:
@@ -260,7 +261,7 @@ class Simulation:
         self._spend(replacement_of(evicted).budgets, -is_ready)
 
     def _make_room(self, evicted: EvictedPod, node: int) -> PodInfo:
-        replica = copy(replacement_of(evicted).replica)
+        replica = replacement_of(evicted).replica.twin()
         if any(volume.ephemeral for volume in replica.spec.volumes) and evicted.pod.spec.node_name:
             replica = renamed(self.fleet, replica, f"{evicted.pod.metadata.name}-new")
         if self.state.preemption.is_possible(replica) and not feasible(self.fleet, replica) >> node & 1:

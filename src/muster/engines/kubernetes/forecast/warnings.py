@@ -42,25 +42,24 @@ def service_gap_warnings(
     lasting = [short for short in unplaced if not isinstance(short, TemporaryShortfall)]
     serving: dict[str, list[EvictedPod]] = {}
     for evicted in evicted_pods:
-        owner = evicted.owner
-        is_replaced = evicted.is_serving and evicted.replacement
-        stops_serving = owner and not owner.is_batch and owner.recreation is not Recreation.MIGRATED
-        if (
-            owner
-            and is_replaced
-            and stops_serving
-            and owner.serving <= len(evicted_pods)
-            and not is_placeholder(evicted.pod)
-        ):
-            serving.setdefault(owner.subject, []).append(evicted)
+        if evicted.owner and evicted.is_serving and evicted.replacement:
+            serving.setdefault(evicted.owner.subject, []).append(evicted)
     for subject, pods in serving.items():
+        if not ((owner := pods[0].owner) and owner.serving == len(pods) and all(map(_stops_serving, pods))):
+            continue
         asked = [budget for evicted in pods if evicted not in preempted for budget in evicted.budgets]
         is_paced = any(max(1, budget.spare()) < asked.count(budget) for budget in set(asked))
-        if pods[0].owner and pods[0].owner.serving == len(pods) and not is_paced:
+        if not is_paced:
             which = "Its only ready replica stops" if len(pods) == 1 else f"All {len(pods)} ready replicas stop"
             is_lasting = any(short.subject == subject and short.count >= len(pods) for short in lasting)
             ending = ", and no replacement becomes ready" if is_lasting else " before another is ready"
             yield ForecastWarning(SERVICE_GAP, subject, f"{which}{ending}.")
+
+
+def _stops_serving(evicted: EvictedPod) -> bool:
+    owner = evicted.owner
+    is_service = owner is not None and not owner.is_batch and owner.recreation is not Recreation.MIGRATED
+    return is_service and not is_placeholder(evicted.pod)
 
 
 def lost_work_warnings(evicted_pods: Sequence[EvictedPod]) -> Iterator[ForecastWarning]:
@@ -163,11 +162,7 @@ def data_left_by(state: SimulationState, pods: Sequence[EvictedPod]) -> Iterator
         claim = objects.claims.get(ClaimKey(namespace, name))
         return objects.volumes.get(claim.spec.volume_name) if claim else None
 
-    holders = [
-        (evicted, data)
-        for evicted in pods
-        if evicted.pod.spec.volumes and (data := unpinned_data_of(evicted.pod, bound))
-    ]
+    holders = [(evicted, data) for evicted in pods if (data := unpinned_data_of(evicted.pod, bound))]
     fleet = state.fleet.without(evicted.pod for evicted in pods) if holders else state.fleet
     for evicted, data in holders:
         node = evicted.pod.spec.node_name

@@ -31,6 +31,8 @@ _NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
 
 def unpinned_data_of(pod: Pod, bound: BoundVolume) -> list[LocalVolume]:
     """What the pod writes on its node, and would not find on another."""
+    if not any(volume.host_path or volume.persistent_volume_claim for volume in pod.spec.volumes):
+        return []
     meta, owner = pod.metadata, pod.metadata.controller
     is_static = "kubernetes.io/config.mirror" in meta.annotations
     if is_static or (owner and owner.kind == "DaemonSet"):

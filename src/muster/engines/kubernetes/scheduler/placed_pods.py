@@ -22,7 +22,7 @@ class AffinityTermIndex:
 
     def met_by(self, labels: Mapping[str, str]) -> list[AffinityTerm]:
         """In the order in which they were given. Namespaces are not looked at."""
-        if not self._terms:
+        if None not in self._needing and self._needing.keys().isdisjoint(labels.items()):
             return []
         likely = [number for label in (None, *labels.items()) for number in self._needing.get(label, ())]
         return [self._terms[number] for number in sorted(likely) if self._terms[number].is_met_by(labels)]
@@ -38,8 +38,13 @@ class AntiAffinityIndex:
 
     def by(self, replica: PodInfo) -> set[PodInfo]:
         """By its terms or by theirs."""
-        theirs = (term for term in self._terms.met_by(replica.pod.metadata.labels) if term.may_reach(replica.namespace))
-        return set().union(*map(self._carrying.__getitem__, theirs), *map(self._meeting, replica.anti_affinity_terms()))
+        found: set[PodInfo] = set()
+        for term in self._terms.met_by(replica.pod.metadata.labels):
+            if term.may_reach(replica.namespace):
+                found.update(self._carrying[term])
+        for term in replica.anti_affinity_terms():
+            found.update(self._meeting(term))
+        return found
 
     def _meeting(self, term: AffinityTerm) -> Iterator[PodInfo]:
         likely = chain(*(self._labelled.get(label, ()) if label else self._replicas for label in term.needed_labels))

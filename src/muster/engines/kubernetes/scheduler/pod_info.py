@@ -1,6 +1,7 @@
 """A pod as the scheduler sees it: what it asks of a node, and what it holds once it is there."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -140,6 +141,12 @@ class PodInfo(Struct, frozen=True, eq=False, dict=True):
     def noted(self, note: str) -> "PodInfo":
         return structs.replace(self, notes=(*self.notes, note))
 
+    def twin(self) -> "PodInfo":
+        """Another pod just like it, for which nothing is worked out again."""
+        other = copy(self)
+        vars(other).update(vars(self))
+        return other
+
     @cached_property
     def requests(self) -> Amounts:
         return pod_requests(self.pod)
@@ -160,7 +167,11 @@ class PodInfo(Struct, frozen=True, eq=False, dict=True):
     def affinity_terms(self) -> list[AffinityTerm]:
         return [AffinityTerm.of(term, self.namespace) for term in self.spec.affinity.pod_affinity.required]
 
-    def anti_affinity_terms(self) -> list[AffinityTerm]:
+    def anti_affinity_terms(self) -> Sequence[AffinityTerm]:
+        return self._anti_affinity_terms if self.pod.spec.affinity.pod_anti_affinity.required else ()
+
+    @cached_property
+    def _anti_affinity_terms(self) -> Sequence[AffinityTerm]:
         return [AffinityTerm.of(term, self.namespace) for term in self.spec.affinity.pod_anti_affinity.required]
 
     def claim_of(self, volume: Volume) -> ClaimKey | None:
@@ -186,7 +197,7 @@ class PodInfo(Struct, frozen=True, eq=False, dict=True):
     def holdings(self, kind: type) -> Collection[Hashable]:
         """The things of one kind by which it can keep another pod out."""
         if kind is AffinityTerm:
-            return set(self.anti_affinity_terms()) if self.pod.spec.affinity.pod_anti_affinity.required else ()
+            return set(self._anti_affinity_terms) if self.pod.spec.affinity.pod_anti_affinity.required else ()
         if kind is HostPort:
             return {held for port in self.host_ports() for held in (port, structs.replace(port, address=None))}
         if kind is InlineDisk:

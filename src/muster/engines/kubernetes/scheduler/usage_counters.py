@@ -39,6 +39,8 @@ class FreeCapacity:
         return self._changed.get(node, self._initial[node])
 
     def at_least(self, amount: int) -> NodeSet:
+        if not self._history:
+            return self._sorted.at_least(amount)
         nodes, seen = self._enough.get(amount) or (self._sorted.at_least(amount), 0)
         for node, before, after in self._history[seen:]:
             if (before < amount) is not (after < amount):
