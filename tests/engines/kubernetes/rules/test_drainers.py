@@ -70,6 +70,20 @@ def test_karpenter_deletes_a_pod_in_time_for_the_end_of_the_nodes_grace_period(i
     assert faults(*karpenter(grace="10m20s"), *items) == set()
 
 
+@pytest.mark.parametrize(
+    ("own", "stated", "of_pool", "expected"),
+    [(None, "", "1m", {VETOED}), ("1m", "", None, set()), ("9h", ago(1), None, set()), ("9h", "soon", "1m", {VETOED})],
+)
+def test_the_node_claim_and_not_its_pool_says_when_karpenter_gives_up(own, stated, of_pool, expected):
+    host, pool = karpenter(grace=of_pool)
+    host["spec"]["providerID"] = INSTANCE
+    claim = with_meta(pool, name="x", deletionTimestamp=ago(10))
+    claim = with_meta(claim, annotations={"karpenter.sh/nodeclaim-termination-timestamp": stated})
+    claim |= {"kind": "NodeClaim", "spec": {"terminationGracePeriod": own}}
+    claim["status"] = {"providerID": INSTANCE, "nodeName": "a"}
+    assert faults(host, pool, claim, *protected("true")) == expected
+
+
 def test_karpenter_skips_a_pod_that_tolerates_its_taint_and_evicts_that_of_a_daemon_set():
     assert faults(*karpenter(), *aged(5, *protected("true", tolerations=TOLERANT)), STRICT) == set()
     assert faults(*karpenter(), *protected("true", kind="DaemonSet")) == {VETOED}

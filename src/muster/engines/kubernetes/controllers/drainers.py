@@ -21,6 +21,7 @@ about 12 minutes, unless flags that `muster` does not read say otherwise, so it 
 """
 
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -31,13 +32,18 @@ from muster.engines.kubernetes.controllers.eviction import is_mirror, is_skipped
 from muster.engines.kubernetes.controllers.machine_drain_rules import DrainBehavior, DrainRules
 from muster.engines.kubernetes.controllers.openshift_release import ReleaseRange
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
+from muster.engines.kubernetes.objects.machine import SKIP_DRAIN, Machine
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, Node, Taint
+from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.text.durations import parse_go_duration
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_KARPENTER_TAINTS = (Taint(KARPENTER_KEYS[0], "", "NoSchedule"), Taint(KARPENTER_KEYS[1], "disrupting", "NoSchedule"))
+DISRUPTED = Taint(KARPENTER_KEYS[0], "", "NoSchedule")
+_KARPENTER_TAINTS = (DISRUPTED, Taint(KARPENTER_KEYS[1], "disrupting", "NoSchedule"))
 """Since Karpenter 1.0, and before it."""
+_TERMINATION_TIME = "karpenter.sh/nodeclaim-termination-timestamp"
+_SKIP_CLUSTER_API_DRAIN = "machine.cluster.x-k8s.io/exclude-node-draining"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
@@ -89,6 +95,25 @@ AUTOSCALER = Drainer("the cluster autoscaler", DaemonPods.NOT_AWAITED, sees_new_
 def machine_controller(release: ReleaseRange) -> Drainer:
     """OpenShift's. Unless the release is known to pass over a pod, the pod may be what holds the drain."""
     return OPENSHIFT if release.at_least((4, 4)) else OPENSHIFT_BEFORE_4_4
+
+
+def skips_drain(machine: Machine | ClusterApiMachine) -> bool:
+    """Each controller reads only its own annotation, whatever its value."""
+    key = SKIP_DRAIN if isinstance(machine, Machine) else _SKIP_CLUSTER_API_DRAIN
+    return key in machine.metadata.annotations
+
+
+def drain_deadline(record: Machine | ClusterApiMachine | NodeClaim) -> datetime | None:
+    """When the deletion of one that is being drained goes on regardless. That of OpenShift's Machine never does."""
+    if isinstance(record, Machine):
+        return None
+    if isinstance(record, ClusterApiMachine):
+        return later(record.status.deletion.node_drain_start_time or record.stage_began, record.drain_timeout)
+    # Node repair sets the time whatever the spec says.
+    with suppress(ValueError):
+        if (stated := datetime.fromisoformat(record.metadata.annotations.get(_TERMINATION_TIME, ""))).tzinfo:
+            return stated
+    return later(record.metadata.deletion_timestamp, parse_go_duration(record.spec.termination_grace_period))
 
 
 class Treatment(Enum):
@@ -187,7 +212,7 @@ class NodeDrain:
 
     def _by_karpenter(self, pod: Pod) -> AwaitedPod | None:
         keys, owner = {taint.key for taint in self.node.spec.taints}, pod.metadata.controller
-        taint = next((taint for taint in _KARPENTER_TAINTS if taint.key in keys), _KARPENTER_TAINTS[0])
+        taint = next((taint for taint in _KARPENTER_TAINTS if taint.key in keys), DISRUPTED)
         if any(toleration.tolerates(taint) for toleration in pod.spec.tolerations):
             return None
         order = 2 * (pod.spec.priority_class_name in _CRITICAL) + (owner is not None and owner.kind == "DaemonSet")

@@ -3,10 +3,14 @@
 from msgspec import field
 
 from muster.engines.kubernetes.objects.metadata import ApiStruct, Condition, Subject, find_condition
-from muster.engines.kubernetes.objects.text_types import Name
+from muster.engines.kubernetes.objects.text_types import Keyword, Name
 
 POOL_LABEL = "karpenter.sh/nodepool"
 TERMINATION_FINALIZER = "karpenter.sh/termination"
+
+
+class NodeClaimLimits(ApiStruct, frozen=True):
+    termination_grace_period: Keyword = ""
 
 
 class NodeClaimStatus(ApiStruct, frozen=True):
@@ -18,6 +22,7 @@ class NodeClaimStatus(ApiStruct, frozen=True):
 class NodeClaim(Subject, frozen=True):
     prefix = "nodeclaim"
     status: NodeClaimStatus = NodeClaimStatus()
+    spec: NodeClaimLimits = NodeClaimLimits()
 
     @property
     def node_name(self) -> str:

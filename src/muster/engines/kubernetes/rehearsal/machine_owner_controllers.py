@@ -5,7 +5,6 @@ its count to its one MachineSet, which creates or deletes Machines. A static Nod
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -17,6 +16,13 @@ from muster.engines.kubernetes.actions.cluster_api_scaling import DEPLOYMENT_KIN
 from muster.engines.kubernetes.actions.machine_owners import instance_of, records_of
 from muster.engines.kubernetes.actions.node_locks import with_cordon
 from muster.engines.kubernetes.actions.object_index import ref_of
+from muster.engines.kubernetes.controllers.drainers import (
+    CLUSTER_API,
+    DISRUPTED,
+    KARPENTER,
+    drain_deadline,
+    skips_drain,
+)
 from muster.engines.kubernetes.controllers.node_pools import NodeTemplate
 from muster.engines.kubernetes.objects.cluster_api import (
     ClusterApiMachine,
@@ -26,15 +32,16 @@ from muster.engines.kubernetes.objects.cluster_api import (
 from muster.engines.kubernetes.objects.cluster_api_sets import Scalable
 from muster.engines.kubernetes.objects.machine import MachineSpec
 from muster.engines.kubernetes.objects.metadata import Meta, ObjectReference, OwnerReference
-from muster.engines.kubernetes.objects.node import Node
+from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, Node
 from muster.engines.kubernetes.objects.node_claim import NodeClaim, NodeClaimStatus
+from muster.engines.kubernetes.rehearsal.controller_drains import drain_once
 from muster.engines.kubernetes.rehearsal.machine_controllers import NodeRegistration
 from muster.engines.kubernetes.rehearsal.node_lifecycle import NodeLifecycle
 from muster.engines.kubernetes.rehearsal.pod_lifecycle import PodLifecycle
-from muster.model.errors import StepRefusedError
 
 _MOST_AT_ONCE = 5000
 _TIME_TO_TERMINATE = timedelta(seconds=5)
+_RETRY = timedelta(seconds=20)
 _Record = ClusterApiMachine | NodeClaim
 
 
@@ -47,6 +54,7 @@ class SimulatedMachineOwners:
         own = (machine for machine in store.cluster_api_machines.all() if cluster_api_machines.is_own(store, machine))
         records: list[_Record] = [*own, *store.node_claims.all()]
         self._draining = [record for record in records if record.is_deleting]
+        self._is_retrying = False
         self._model_nodes: dict[str, str] = {}
         """For each set, a node that its new ones are like, and that may be gone."""
 
@@ -75,25 +83,34 @@ class SimulatedMachineOwners:
             self._create_machine(current, self._template_like(model))
 
     def reconcile(self) -> None:
+        """These drains have time limits, so they can move on while nothing else changes."""
+        if self._draining and not self._is_retrying:
+            self._is_retrying = True
+            self._clock.after(_RETRY, self._retry)
         for record in list(self._draining):
-            if not _is_held(record) and all(map(self._drain, list(self._nodes_of(record)))):
+            if not _is_held(record) and all(self._drain(record, node) for node in list(self._nodes_of(record))):
                 self._draining.remove(record)
                 self._clock.after(_TIME_TO_TERMINATE, partial(self._finish, record))
+
+    def _retry(self) -> None:
+        self._is_retrying = False
+        self.reconcile()
 
     def _nodes_of(self, record: _Record) -> Iterator[Node]:
         for node in self._store.nodes_on(instance_of(record)):
             if any(found.subject == record.subject for found in records_of(self._store, ref_of(node))):
                 yield node
 
-    def _drain(self, node: Node) -> bool:
-        """Neither waits for a pod that its dead kubelet will never end."""
+    def _drain(self, record: _Record, node: Node) -> bool:
+        if isinstance(record, NodeClaim):
+            if not any(taint.key in KARPENTER_KEYS for taint in node.spec.taints):
+                self._nodes.update(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, DISRUPTED))))
+            return drain_once(KARPENTER, node, self._pods, deadline=drain_deadline(record))
+        if skips_drain(record):
+            return True
         if not node.spec.unschedulable:
             self._nodes.update(with_cordon(node, "manager"))
-        left = self._pods.observer().on(node.name)
-        for pod in left:
-            with suppress(StepRefusedError):
-                self._pods.evict(pod)
-        return all(pod.is_terminating and node.is_silent for pod in left)
+        return drain_once(CLUSTER_API, node, self._pods, record, drain_deadline(record))
 
     def _finish(self, record: _Record) -> None:
         for node in list(self._nodes_of(record)):

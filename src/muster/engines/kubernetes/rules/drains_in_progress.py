@@ -18,17 +18,16 @@ from datetime import UTC, datetime, timedelta
 from muster.engines.kubernetes.actions.node_locks import LOCK_ANNOTATION
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers import drainers
-from muster.engines.kubernetes.controllers.drainers import Drainer, NodeDrain, later
+from muster.engines.kubernetes.controllers.drainers import Drainer, NodeDrain, drain_deadline, later, skips_drain
 from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
 from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.controllers.openshift_release import openshift_release
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
-from muster.engines.kubernetes.objects.machine import SKIP_DRAIN as SKIP_OPENSHIFT_DRAIN
 from muster.engines.kubernetes.objects.machine import DeletionStage, Machine
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, SCALING_DOWN_KEY, Node
+from muster.engines.kubernetes.objects.node_claim import POOL_LABEL, TERMINATION_FINALIZER, NodeClaim
 from muster.text.durations import parse_go_duration
 
-_SKIP_CLUSTER_API_DRAIN = "machine.cluster.x-k8s.io/exclude-node-draining"
 _OUTDATED = "node.cluster.x-k8s.io/outdated-revision"
 _REGISTERING = timedelta(minutes=1)
 _AFTER_THE_DRAIN = (DeletionStage.VOLUMES, DeletionStage.PRE_TERMINATE, DeletionStage.INSTANCE)
@@ -56,8 +55,10 @@ def find_drains(cluster: Cluster, workloads: Container[str]) -> Iterator[DrainIn
                 _scale_down_began(node),
                 *(machine.stage_began for machine in waiting),
             )
-            deadline = _karpenter_deadline(node, cluster) if by is drainers.KARPENTER else None
-            if own in waiting and own and by is drainers.CLUSTER_API:
+            deadline = None
+            if by is drainers.KARPENTER:
+                deadline = _karpenter_deadline(node, cluster)
+            elif by is drainers.CLUSTER_API and own and not is_done:
                 deadline = drain_deadline(own)
             began = min(filter(None, signs), default=None)
             yield DrainInProgress(by, node, cluster, workloads, own, deadline, is_done, began, waiting)
@@ -68,25 +69,12 @@ def awaits_drain(machine: Machine | ClusterApiMachine) -> bool:
     return machine.is_deleting and machine.stage is DeletionStage.DRAIN and not is_exempt
 
 
-def skips_drain(machine: Machine | ClusterApiMachine) -> bool:
-    """Each controller reads only its own annotation, whatever its value."""
-    key = SKIP_OPENSHIFT_DRAIN if isinstance(machine, Machine) else _SKIP_CLUSTER_API_DRAIN
-    return key in machine.metadata.annotations
-
-
-def drain_deadline(machine: Machine | ClusterApiMachine) -> datetime | None:
-    """When a Machine that is being drained goes on regardless. OpenShift's never does."""
-    if isinstance(machine, Machine):
-        return None
-    return later(machine.status.deletion.node_drain_start_time or machine.stage_began, machine.drain_timeout)
-
-
 def _drainer(
     node: Node, machines: Sequence[Machine | ClusterApiMachine], cluster: Cluster
 ) -> tuple[Drainer, bool] | None:
     """With whether it has recorded that its drain is done."""
     meta, taints, is_cordoned = node.metadata, {taint.key for taint in node.spec.taints}, node.spec.unschedulable
-    is_terminated = meta.deletion_timestamp and "karpenter.sh/termination" in meta.finalizers
+    is_terminated = meta.deletion_timestamp and TERMINATION_FINALIZER in meta.finalizers
     if is_terminated or not taints.isdisjoint(KARPENTER_KEYS):
         return drainers.KARPENTER, False
     waiting = [machine for machine in machines if awaits_drain(machine)]
@@ -118,11 +106,18 @@ def _has_drained(machine: Machine | ClusterApiMachine, node: Node) -> bool:
 
 
 def _karpenter_deadline(node: Node, cluster: Cluster) -> datetime | None:
-    """The terminationGracePeriod counts from the deletion. The taint alone means that a replacement is starting."""
-    name = node.metadata.labels.get("karpenter.sh/nodepool")
+    """A pool's terminationGracePeriod reaches only new NodeClaims, so it counts only if the node's is not seen."""
+    if claim := _claim_of(node, cluster):
+        return drain_deadline(claim)
+    name = node.metadata.labels.get(POOL_LABEL)
     specs = (pool.spec.template.spec for pool in cluster.node_pools if pool.metadata.name == name)
     period = next((parse_go_duration(spec.termination_grace_period) for spec in specs), None)
     return later(node.metadata.deletion_timestamp, period)
+
+
+def _claim_of(node: Node, cluster: Cluster) -> NodeClaim | None:
+    claims = (claim for claim in cluster.node_claims if claim.provider_id == node.spec.provider_id)
+    return next(claims, None) if node.spec.provider_id else None
 
 
 def _scale_down_began(node: Node) -> datetime | None:

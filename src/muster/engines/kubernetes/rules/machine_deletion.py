@@ -6,6 +6,7 @@ from datetime import timedelta
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.control_plane_machine_set import awaits_its_turn, has_etcd_hook
 from muster.engines.kubernetes.controllers.creation_failures import newest_events
+from muster.engines.kubernetes.controllers.drainers import drain_deadline, skips_drain
 from muster.engines.kubernetes.controllers.machine_controller import (
     ASSUMED_RELEASE,
     SKIPS_LOST_NODES,
@@ -19,12 +20,7 @@ from muster.engines.kubernetes.objects.metadata import find_condition
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.control_plane_replacement import HookCause, etcd_hook_cause
 from muster.engines.kubernetes.rules.drains import drain_blockers, is_moving
-from muster.engines.kubernetes.rules.drains_in_progress import (
-    DrainInProgress,
-    awaits_drain,
-    drain_deadline,
-    skips_drain,
-)
+from muster.engines.kubernetes.rules.drains_in_progress import DrainInProgress, awaits_drain
 from muster.engines.kubernetes.rules.machines import (
     AnyMachine,
     deleting_machine_without_node,

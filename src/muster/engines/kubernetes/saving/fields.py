@@ -47,6 +47,7 @@ ANNOTATIONS = (
     "machine.openshift.io/cluster-api-autoscaler-node-group-max-size",
     "machineconfiguration.openshift.io/state",
     "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/nodeclaim-termination-timestamp",
     "pv.kubernetes.io/bind-completed",
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
