@@ -15,7 +15,7 @@ A pod is a conflict if it may close a node whatever room that has: by anti-affin
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -84,6 +84,8 @@ class CapacityBound:
         """`demands` holds every pod that may be placed, and `reach` gives all the nodes that one may be placed on."""
         self._fleet, self._demands, self._reach = fleet, demands, reach
         self._is_quick = is_quick
+        self._find_cover = cache(partial(find_cover, is_quick=is_quick))
+        """The pods of a StatefulSet each have their own replacement, but often pose the same problem."""
         by_allowed = group_by(demands, lambda pod: demands[pod].allowed)
         self._groups = {allowed: _Group({pod: demands[pod] for pod in pods}) for allowed, pods in by_allowed.items()}
         self._answers: dict[Hashable, bool] = {}
@@ -219,7 +221,7 @@ class CapacityBound:
             room = [free_capacity(self._fleet, name).left(node) for name in requests]
             needs = [left - asked + 1 for left, asked in zip(room, requests.values(), strict=True)]
             bins.append(Bin((*needs, 1), (*room, len(others) + taken)))
-        cover = find_cover(bins, items, is_quick=self._is_quick)
+        cover = self._find_cover(tuple(bins), tuple(items))
         if not (isinstance(cover, NoCover) or taken):
             unused = list(map(iter, alike.values()))
             plan = {next(unused[item]): numbers[index] for item, index in cover}

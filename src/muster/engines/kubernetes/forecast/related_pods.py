@@ -234,6 +234,9 @@ class _Search:
         pending = tuple(pod for pod in self._group if not pod.pod.spec.node_name)
         stack = [_State(self._fleet, tuple(pod for pod in self._group if pod not in pending), pending)]
         seen: set[Hashable] = set()
+        # Whichever of the pods are evicted so far, that is a state of its own.
+        if 2 ** len(_distinct(stack[0].to_evict)) - 1 > _MOST_STATES:
+            return False
         while stack:
             now = stack.pop()
             nodes = {pod: self._nodes(now.fleet, replacement_of(pod).replica) for pod in _distinct(now.waiting)}
