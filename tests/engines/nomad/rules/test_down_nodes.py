@@ -72,3 +72,17 @@ def test_a_disconnected_node_is_reported_only_to_one_who_asks():
     files = {"nodes": [node("a", Status="disconnected")], "allocations": [allocation("one", "a", "unknown")]}
     assert reported(**files) == []
     assert reported(asked=["node/a"], **files) == [("node-down", "node/a", "info")]
+
+
+@pytest.mark.parametrize(
+    ("project", "number", "is_superseded"), [("p", "2", True), ("p", "1", False), ("q", "2", False)]
+)
+def test_an_instance_that_was_recreated_at_another_address_supersedes_its_record(project, number, is_superseded):
+    def fingerprint(project, number):
+        unique = {"unique.platform.gce.id": number, "unique.platform.gce.hostname": f"a.c.{project}.internal"}
+        return {"platform.gce.zone": "us-east1-b", **unique}
+
+    old = node("a", Status="down", Attributes=fingerprint("p", "1"))
+    new = node("a", ID=id_of("new"), CreateIndex=9, HTTPAddr="192.0.2.2:4646", Attributes=fingerprint(project, number))
+    findings, _ = evaluate(nodes=[old, new])
+    assert ("superseded-node" in [finding.code for finding in findings]) is is_superseded

@@ -1,11 +1,12 @@
 """Nodes that Nomad knows to be down."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from muster.engines.nomad.cluster import Cluster, Kind
 from muster.engines.nomad.objects.allocation import Allocation
 from muster.engines.nomad.objects.node import Node
+from muster.engines.nomad.objects.probe import instance_of
 from muster.engines.nomad.rules.context import RuleContext, fix_command, job_subjects, last_event, status_command
 from muster.grouping import group_by
 from muster.model.finding import Certainty, Remedy, Severity, Unknown
@@ -23,11 +24,12 @@ def node_registered_again(context: RuleContext) -> Iterator[Fault]:
     """
     cluster = context.cluster
     for old, new in superseded_pairs(cluster):
+        shared = f"the address {old.host}" if old.host == new.host else f"the provider ID {instance_of(old)}"
         yield Fault(
             cluster.node_subject(old),
             f"{old.name} registered again under a new ID, and its old record is left behind.",
             (
-                f"{cluster.node_name(old)} and {cluster.node_name(new)} share the name and the address {old.host}.",
+                f"{cluster.node_name(old)} and {cluster.node_name(new)} share the name and {shared}.",
                 f"The older record is down, and the newer is {new.status}.",
             ),
             Remedy(
@@ -64,12 +66,25 @@ def node_is_down(context: RuleContext) -> Iterator[Fault | Unknown]:
             yield _down_fault(cluster, node, away, work, Severity.INFO)
 
 
-def superseded_pairs(cluster: Cluster) -> Iterator[tuple[Node, Node]]:
-    known = (node for node in cluster.nodes if node.name and node.host)
+def superseded_pairs(cluster: Cluster) -> Iterable[tuple[Node, Node]]:
+    known = [node for node in cluster.nodes if node.name and node.host]
+    # A Compute Engine group repairs an instance by making another of its name, which may get another address.
+    on_gce = (node for node in known if _gce_number(node) and instance_of(node))
+    recreated = _replaced(group_by(on_gce, lambda node: (node.name, instance_of(node))).values())
+    pairs = {old.id: (old, new) for old, new in recreated if _gce_number(old) != _gce_number(new)}
     # Datacenters may use the same private addresses.
-    for records in group_by(known, lambda node: (node.datacenter, node.name, node.host)).values():
+    rejoined = _replaced(group_by(known, lambda node: (node.datacenter, node.name, node.host)).values())
+    return ({old.id: (old, new) for old, new in rejoined} | pairs).values()
+
+
+def _replaced(machines: Iterable[Sequence[Node]]) -> Iterator[tuple[Node, Node]]:
+    for records in machines:
         newest = max(records, key=_recency)
         yield from ((old, newest) for old in records if old.status == "down" and _recency(old) < _recency(newest))
+
+
+def _gce_number(node: Node) -> str | None:
+    return (node.attributes or {}).get("unique.platform.gce.id")
 
 
 def _recency(node: Node) -> tuple[int, bool]:
