@@ -5,7 +5,8 @@ import sys
 
 import pytest
 import yaml
-from google.auth.exceptions import DefaultCredentialsError
+from google.auth.credentials import Credentials
+from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from werkzeug.wrappers import Response
 
 from muster.model.errors import InputError, ProviderError, StepFailedError, StepForbiddenError, StepRefusedError
@@ -50,7 +51,7 @@ def test_a_write_is_sent_again_only_if_it_was_throttled(lab, provider, instance,
 
 
 @pytest.mark.parametrize(
-    ("body", "status"), [("Not Found", 404), ("{}", 200), ("secret", 200), ("[]", 200), ("[]", 500)]
+    ("body", "status"), [("Not Found", 404), ("{}", 200), ("secret", 200), ("[]", 200), ('{"error": "secret"}', 502)]
 )
 def test_a_reply_that_is_not_compute_engines_is_no_absence(lab, provider, body, status):
     with lab.fault("*", lambda _: Response(body, status)):
@@ -79,6 +80,20 @@ def test_missing_credentials_are_an_error_that_says_what_to_do(lab, monkeypatch)
     settings = GceSettings(PROJECT, REGION, lab.settings.endpoint_url.replace("http:", "https:"))
     with pytest.raises(ProviderError, match=r"no usable Google credentials\. Set GOOGLE_APPLICATION_CREDENTIALS"):
         GceProvider(settings).find(ABSENT)
+
+
+def test_credentials_that_cannot_be_refreshed_are_looked_up_again(lab, monkeypatch):
+    class Expired(Credentials):
+        def refresh(self, request):
+            raise RefreshError("secret")
+
+    lookups = []
+    monkeypatch.setattr("google.auth.default", lambda **_: lookups.append(Expired()) or (lookups[-1], None))
+    provider = GceProvider(GceSettings(PROJECT, REGION, lab.settings.endpoint_url.replace("http:", "https:")))
+    for _ in range(2):
+        with pytest.raises(ProviderError, match=r"\(RefreshError\)\. Renew the credentials\.$"):
+            provider.find(ABSENT)
+    assert len(lookups) == 2
 
 
 def test_a_missing_library_is_an_error_that_says_how_to_install_it(provider, monkeypatch):

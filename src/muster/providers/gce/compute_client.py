@@ -186,9 +186,8 @@ class ComputeClient:
             reply = call({"project": self._settings.project, **request}, retry=None, timeout=_TIMEOUT_SECONDS)
         except api.GoogleAPICallError as error:
             raise self._rejection(error.response.status_code, error.response.content) from None
-        except (auth.GoogleAuthError, OSError, json_format.Error, ValueError) as error:
-            # Their texts can hold a token or the whole reply.
-
+        except (auth.GoogleAuthError, OSError, json_format.Error, ValueError, AttributeError) as error:
+            # The last is for an error reply of another shape. Their texts can hold a token or the whole reply.
             advice = self._drop_credentials() if isinstance(error, auth.GoogleAuthError) else ""
             raise ProviderError(
                 f"{self._named(method)} got no usable answer ({type(error).__name__}).{advice}"
