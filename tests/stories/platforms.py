@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from muster.providers.process.provider import ProcessProvider
 from tests.labs.cloud import Cloud
+from tests.labs.gce import ZONES, GceLab
 from tests.labs.processes import programs_under
 from tests.stories.clusters import booting
 
@@ -32,6 +33,12 @@ def ec2(cluster, *, group):
     from tests.labs.ec2 import Ec2Lab
 
     with Ec2Lab() as lab, booting(cluster, platform := Ec2(lab, group)):
+        yield platform
+
+
+@contextmanager
+def gce(cluster, *, kind):
+    with GceLab() as lab, booting(cluster, platform := Gce(lab, kind)):
         yield platform
 
 
@@ -74,6 +81,35 @@ class Ec2:
             for reservation in reservations
             for instance in reservation["Instances"]
         }
+
+
+class Gce:
+    """`kind` is "template", or that of a group: "zonal" or "regional"."""
+
+    def __init__(self, lab, kind):
+        self.lab, self.provider = lab, lab.provider
+        lab.template()
+        self.template = {
+            "template": {"instance_template": "web", "zones": ZONES},
+            "zonal": {"group": "web", "zone": ZONES[0]},
+            "regional": {"group": "web"},
+        }[kind]
+        if kind != "template":
+            lab.group(zone=self.template.get("zone"), instanceLifecyclePolicy={"defaultActionOnFailure": "DO_NOTHING"})
+
+    def release(self):
+        """Changes the set's template."""
+        self.lab.template("web-2")
+        if self.lab.groups:
+            self.lab.set_template("web", "web-2")
+        else:
+            self.template["instance_template"] = "web-2"
+
+    def running(self):
+        return {key: key.rpartition("/")[2] for key, status in self.lab.states().items() if status == "RUNNING"}
+
+    def left(self):
+        return set(self.lab.states())
 
 
 class Libvirt:

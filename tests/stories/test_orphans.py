@@ -17,6 +17,8 @@ PLATFORMS = {
     "command": platforms.cloud,
     "launch-template": partial(platforms.ec2, group=False),
     "group": partial(platforms.ec2, group=True),
+    "gce-template": partial(platforms.gce, kind="template"),
+    "gce-group": partial(platforms.gce, kind="zonal"),
 }
 
 
