@@ -120,3 +120,17 @@ def test_nodes_that_are_short_of_room_wait_until_the_others_have_gone():
     waves = planned(OnePerHost(held), list(held)).waves
     assert [len(wave) for wave in waves[:2]] == [17, 20]
     assert {"n0", "n1", "n2"} <= set().union(*waves[-3:])
+
+
+class TwoPools(OnePerHost):
+    @property
+    def pools(self):
+        nodes = {kind: frozenset(node for node in self.held if node[0] == kind) for kind in "nw"}
+        return {node: NodePool(name=node[0], nodes=nodes[node[0]], out=frozenset()) for node in self.held}
+
+
+def test_a_pool_that_is_short_of_room_goes_beside_the_others_and_does_not_slow_them():
+    held = {f"w{number}": ["web"] for number in range(30)} | fleet(70)
+    waves = planned(TwoPools(held), list(held)).waves
+    assert [sum(node[0] == "n" for node in wave) for wave in waves[:5]] == [14] * 5
+    assert sum(node[0] == "w" for wave in waves[:5] for node in wave) >= 5

@@ -5,9 +5,10 @@ The engine's forecaster knows how long one replica of each workload takes. An op
 may not use its grace period, and the deadline stops the operation without harm.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from itertools import chain, islice
 from math import ceil
 from typing import NamedTuple
 
@@ -55,18 +56,20 @@ def time_lines(seen: OperationView, waves: Sequence[Sequence[NodeState]]) -> lis
 def _wave_times(seen: OperationView, waves: Sequence[Sequence[NodeState]]) -> Iterator[tuple[str, Duration]]:
     """Each wave's slowest workload, and its time. A later wave may have a share of what the earlier ones moved."""
     times: dict[str, MoveTime] = {}
-    moved: list[ReplicaState] = []
+    moved = defaultdict[str, list[ReplicaState]](list)
     for wave in filter(None, waves):
         times |= (own := seen.forecaster.move_times([node.ref.name for node in wave]))
         replicas = [replica for node in wave for replica in seen.replicas_on(node.ref)]
         stops = {subject: time.stop for subject, time in own.items() if not time.is_last}
         usual = stops | dict(_workload_times(seen, replicas, times))
-        worst = stops | dict(_workload_times(seen, [*replicas, *moved[:: len(waves)]], times))
+        share = islice(chain.from_iterable(map(moved.__getitem__, sorted(moved))), 0, None, len(waves))
+        worst = stops | dict(_workload_times(seen, [*replicas, *share], times))
         last = longest(time.stop for time in own.values() if time.is_last)
         if own:
             slowest = max(worst or own, key=lambda subject: worst.get(subject, last).at_most)
             yield slowest, Duration(longest(usual.values()).likely, longest(worst.values()).at_most) + last
-        moved = sorted([*moved, *replicas], key=lambda replica: replica.workload or "")
+        for replica in replicas:
+            moved[replica.workload or ""].append(replica)
 
 
 def _workload_times(

@@ -9,7 +9,8 @@ replicas of a workload into the wave. What it cannot tell is whether the rest of
 - A wave that does harm may have a member that would do so alone. Such nodes are set aside. Otherwise it is halved.
 - In a small fleet a wave is then topped up node by node, since one more node matters most there.
 - In a large fleet a small wave is joined by nodes that run other workloads, as far as they are proven to have room.
-- In a large fleet the next wave starts from the size of the last. One that could not grow waits before it tries again.
+- In a large fleet the next wave starts from the size of the last, and from its share of each pool. One that
+  could not grow waits before it tries again. Meanwhile it prefers nodes that can move to empty ones (`like_nodes`).
 
 Every wave has been forecast on the cluster as the waves before it leave it, and every node ends up either in a wave or
 held. A node is held only if it cannot go alone after the last wave. Fewer waves might be possible.
@@ -23,6 +24,7 @@ from itertools import filterfalse, islice
 
 from msgspec.structs import replace
 
+from muster.forecast.like_nodes import EmptiedNodes
 from muster.model.engine import ProgressCallback, no_progress
 from muster.model.forecast import Forecast, Verdict, WavePlan
 from muster.model.forecaster import Forecaster, NodePool, ScreensWaves
@@ -34,6 +36,8 @@ _MAX_UNPROVEN = 2
 """The same in a large fleet."""
 _SMALL_FLEET = 40
 _LEAST_PROVEN = 2
+_LEAST_REPEATED = 5
+"""After a wave of fewer nodes, the next is chosen afresh."""
 _STEP = 4
 """A large wave grows and shrinks by one part in so many."""
 _WAVES_BETWEEN_GROWTH = 8
@@ -77,12 +81,16 @@ def plan_waves(
     """`cleared` are known to be acceptable alone as the cluster is now, and are not suspected when a wave does harm."""
     forecasts: list[Forecast] = []
     waiting, set_aside = _interleaved(nodes), list[str]()
-    search, size, grows_at = _WaveSearch(forecaster, rules, cleared), len(nodes), 0
+    # In a small fleet, it costs little to follow every replica.
+    is_large = len(rules.pools) > _SMALL_FLEET
+    emptied = EmptiedNodes.before_any_wave(forecaster, compares=is_large and len(nodes) > _SMALL_WAVE)
+    search, pace = _WaveSearch(forecaster, rules, cleared), _Pace(len(nodes))
     while waiting or set_aside:
         progress("waves", len(nodes) - len(waiting) - len(set_aside), len(nodes))
-        grows = len(forecasts) >= grows_at
-        tried = len(nodes) if len(rules.pools) <= _SMALL_FLEET else size + grows * (size // (_STEP - 1) + 1)
-        wave = search.find(waiting, tried)
+        tried, like_last = pace.tried if is_large else len(nodes), None
+        if is_large and pace.pattern:
+            like_last = search.find_like(pace, waiting, emptied.wave_like(pace.pattern, waiting))
+        wave = like_last or search.find(waiting, tried)
         if wave is None:
             # The waves since they were set aside may have made room for them.
             waiting, set_aside = [*waiting, *set_aside], []
@@ -90,19 +98,17 @@ def plan_waves(
                 break
         forecasts.append(wave)
         set_aside += (node for node in waiting if node in search.unacceptable)
-        if not search.has_shrunk:
-            size = min(tried, len(nodes))
+        if like_last:
+            pace.repeated(wave.nodes, has_shrunk=search.has_shrunk)
         else:
-            # One that shrank below the last may only have been an unlucky choice of nodes.
-            reached = len(wave.nodes) - search.joined
-            grows_at = len(forecasts) + _WAVES_BETWEEN_GROWTH * (reached >= size)
-            size = reached
+            pace.chose(wave.nodes, len(wave.nodes) - search.joined if search.has_shrunk else None)
         gone = search.unacceptable.union(wave.nodes)
         waiting = [node for node in waiting if node not in gone]
         # At the head of the queue they would cut every later wave down too.
         waiting.sort(key=search.short_of_room.__contains__)
         if waiting or set_aside:
-            search = search.after(wave.nodes)
+            emptied = emptied.after(wave.nodes) if rules.staying_out.isdisjoint(wave.nodes) else emptied
+            search = search.after(wave.nodes, emptied.forecaster)
     held = set(waiting)
     return Waves(forecasts, [search.alone(node) for node in nodes if node in held])
 
@@ -117,6 +123,49 @@ def _interleaved(nodes: Sequence[str]) -> list[str]:
     """Neighbours in a long list tend to be alike, and would compete for the same room."""
     stride = len(nodes) // _INTERLEAVED_PARTS if len(nodes) > _LONG_LIST else 1
     return [node for start in range(stride) for node in nodes[start::stride]]
+
+
+class _Pace:
+    """How large the next wave of a large fleet should try to be."""
+
+    def __init__(self, nodes: int) -> None:
+        self._most = self._size = nodes
+        self._waves_until_growth = 0
+        self.pattern: Sequence[str] = ()
+        """The wave that the next should resemble, if there is one."""
+
+    @property
+    def grows(self) -> bool:
+        return self._waves_until_growth <= 0
+
+    @property
+    def tried(self) -> int:
+        return self.grown(self._size)
+
+    def grown(self, size: int) -> int:
+        return size + self.grows * (size // (_STEP - 1) + 1)
+
+    def chose(self, wave: Sequence[str], shrunk_to: int | None) -> None:
+        """After a wave that followed no pattern."""
+        if shrunk_to is None:
+            self._size = min(self.tried, self._most)
+            self._waves_until_growth -= 1
+        else:
+            # One that shrank below the last may only have been an unlucky choice of nodes.
+            self._waves_until_growth = _WAVES_BETWEEN_GROWTH * (shrunk_to >= self._size)
+            self._size = shrunk_to
+        self.pattern = wave if min(self._size, len(wave)) >= _LEAST_REPEATED else ()
+
+    def repeated(self, wave: Sequence[str], *, has_shrunk: bool) -> None:
+        """A wave that only passed over some nodes, or that failed to grow, says nothing against the pattern."""
+        if self.grows:
+            has_failed = has_shrunk and 2 * len(wave) < self._size + self.tried
+            self._waves_until_growth = _WAVES_BETWEEN_GROWTH * has_failed
+            self.pattern = max(wave, self.pattern, key=len) if has_shrunk else wave
+        else:
+            self._waves_until_growth -= 1
+            self.pattern = wave if has_shrunk else self.pattern
+        self._size = len(self.pattern)
 
 
 class _WaveSearch:
@@ -139,6 +188,7 @@ class _WaveSearch:
         """As each node was first seen, in any wave. They tell only which nodes are worth trying together."""
         self._failed_to_join = set[str]() if failed_to_join is None else failed_to_join
         self._alone: dict[str, Forecast] = {}
+        self._most_by_pool: Mapping[str, int] = {}
         self._is_unproven = False
         """Whether the last wave that was chosen was left to a search, after the proofs had failed."""
         self.unacceptable: set[str] = set()
@@ -150,11 +200,8 @@ class _WaveSearch:
         self.joined = 0
         """How many nodes with other workloads the wave took on top of that size."""
 
-    def after(self, wave: Sequence[str]) -> "_WaveSearch":
-        if self._rules.staying_out.isdisjoint(wave):
-            forecaster, left_out = self._forecaster.after(wave), self._left_out
-        else:
-            forecaster, left_out = self._forecaster, (*self._left_out, *wave)
+    def after(self, wave: Sequence[str], forecaster: Forecaster) -> "_WaveSearch":
+        left_out = self._left_out if self._rules.staying_out.isdisjoint(wave) else (*self._left_out, *wave)
         return _WaveSearch(forecaster, self._rules, self._cleared, left_out, self._workloads, self._failed_to_join)
 
     def alone(self, node: str) -> Forecast:
@@ -171,6 +218,20 @@ class _WaveSearch:
                     return self._joined_by_others(wave, group) if len(wave.nodes) < _SMALL_WAVE else wave
                 return self._topped_up(wave, group) if self.has_shrunk else wave
         return None
+
+    def find_like(self, pace: _Pace, nodes: Sequence[str], alike: Sequence[str]) -> Forecast | None:
+        """A wave with the pattern's share of each pool, so that one full pool holds no other back. `alike` go first."""
+        pools, nodes = self._rules.pools, [node for node in nodes if node not in self._rules.staying_out]
+        had, left = (Counter(pools[node].name for node in some) for some in (pace.pattern, nodes))
+        most = {pool: min(count, pace.grown(had[pool])) for pool, count in left.items()}
+        # Once most of those pools are done, the others may take more than they did beside them.
+        if (size := sum(most.values())) < max(_LEAST_REPEATED, len(pace.pattern) // 2):
+            return None
+        are_enough = not pace.grows and _STEP * len(alike) >= (_STEP - 1) * size
+        self._most_by_pool = most
+        wave = self.find(alike if are_enough else list(dict.fromkeys((*alike, *nodes))), size)
+        self._most_by_pool = {}
+        return wave
 
     def _find(self, nodes: Sequence[str], size: int) -> Forecast | None:
         while wave := self._with_room(self._counted(nodes, size)):
@@ -255,9 +316,8 @@ class _WaveSearch:
 
         def may_join(node: str) -> bool:
             pool = pools[node]
-            if node in self.unacceptable or not (
-                node in pool.out or len(pool.out) + taken_out[pool.name] < pool.most_out
-            ):
+            most = min(pool.most_out - len(pool.out), self._most_by_pool.get(pool.name, pool.most_out))
+            if node in self.unacceptable or not (node in pool.out or taken_out[pool.name] < most):
                 return False
             if any(
                 own.here < own.total <= own.here + stopped[own.subject, own.group] for own in self._serving_on(node)

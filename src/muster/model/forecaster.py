@@ -119,6 +119,20 @@ class Forecaster(Protocol):
 
 
 @runtime_checkable
+class ComparesNodes(Protocol):
+    """A forecaster whose scheduler favours empty nodes, and that can tell which nodes could take each other's place."""
+
+    def likenesses(self) -> Mapping[str, int]:
+        """Equal for nodes that no replica could tell apart if they were empty. Some nodes may be left out."""
+
+    def is_empty(self, node: str) -> bool:
+        """Whether a drain would move nothing."""
+
+    def can_move_whole(self, node: str) -> bool:
+        """Whether an empty node like it would take all its replicas, and then be just as this one is now."""
+
+
+@runtime_checkable
 class ScreensWaves(Protocol):
     """A forecaster that can end a search at the first sign of harm."""
 

@@ -1,6 +1,6 @@
 """Pods, their budgets and their workloads as operations see them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from muster.engines.kubernetes.actions.node_state import agent_of
@@ -51,6 +51,7 @@ class WorkloadObserver:
         self.webhooks = WebhookGuard(index, self.is_serving)
         self._checked_nodes: set[str] = set()
         self._budget_states: dict[str, BudgetState] = {}
+        self._selected_by: dict[Hashable, list[PodDisruptionBudget]] = {}
 
     def on(self, node: str) -> list[Pod]:
         """The pods that must go before the node is drained."""
@@ -176,13 +177,15 @@ class WorkloadObserver:
 
     def _selecting(self, pod: Pod) -> list[PodDisruptionBudget]:
         meta = pod.metadata
-        labels = (None, *meta.labels.items())
-        likely = (
-            budget
-            for label in labels
-            for budget in self._index.budgets.lookup(_by_required_label, (meta.namespace, label))
-        )
-        return [budget for budget in likely if budget.selector and budget.selector.matches(meta.labels)]
+        if (found := self._selected_by.get(key := (meta.namespace, *meta.labels.items()))) is None:
+            likely = (
+                budget
+                for label in (None, *meta.labels.items())
+                for budget in self._index.budgets.lookup(_by_required_label, (meta.namespace, label))
+            )
+            found = [budget for budget in likely if budget.selector and budget.selector.matches(meta.labels)]
+            self._selected_by[key] = found
+        return found
 
     def _budget_state(self, budget: PodDisruptionBudget, pod: Pod) -> BudgetState:
         """Worked out by the forecast's rules, on as much of the cluster as the budget can see."""

@@ -39,13 +39,28 @@ SearchResult = tuple[SimulationResult | None, bool, Sequence[EvictedPod]]
 
 class DrainSearch:
     def __init__(
-        self, candidates: CandidateNodeCache, pending: PendingPods, nodes: NodeSet, to_evict: Sequence[EvictedPod]
+        self,
+        candidates: CandidateNodeCache,
+        pending: PendingPods,
+        nodes: NodeSet,
+        to_evict: Sequence[EvictedPod],
+        *,
+        is_quick: bool = False,
     ) -> None:
+        """A quick one gives up early on a hard packing, so it is worth running only if it `has_proven_all`."""
         self._state, self._pending, self._nodes, self._to_evict = candidates.state, pending, nodes, to_evict
         self._competing = pending.competing_with(to_evict, nodes)
-        self._contention = Contention(candidates, to_evict, self._competing, nodes)
+        self._contention = Contention(candidates, to_evict, self._competing, nodes, is_quick=is_quick)
         # Pods that no real node takes still compete for those that an autoscaler adds.
         self.contested = list(self._contention.at_risk) if self._state.new_nodes else self._contention.undecided
+
+    @property
+    def has_proven_all(self) -> bool:
+        return not (self._contention.at_risk or self._competing)
+
+    @property
+    def nodes_short_of_room(self) -> list[str]:
+        return list(dict.fromkeys(evicted.pod.spec.node_name for evicted in self._contention.undecided))
 
     def run(self, *, with_destinations: bool = False) -> SearchResult:
         """`with_destinations` gives each simulated pod a node that it may really get."""

@@ -25,7 +25,7 @@ from muster.engines.kubernetes.forecast.drain_search import DrainSearch, SearchR
 from muster.engines.kubernetes.forecast.duration import DrainTimes
 from muster.engines.kubernetes.forecast.failure.forecasts import Failures
 from muster.engines.kubernetes.forecast.failure.suggested_changes import FailureChanges
-from muster.engines.kubernetes.forecast.fast_path import Contention
+from muster.engines.kubernetes.forecast.like_nodes import can_move_as_they_are, is_empty, likenesses
 from muster.engines.kubernetes.forecast.operator_effects import (
     as_operators_act,
     failed_migrations,
@@ -96,6 +96,7 @@ class Forecaster:
         self._with_copies: dict[tuple[int, ...], Forecaster] = {}
         self._with_slice_order: dict[SliceOrder, Forecaster] = {}
         self._last_search: tuple[Sequence[EvictedPod], NodeSet, SearchResult] | None = None
+        self._last_proof: tuple[Sequence[EvictedPod], NodeSet, DrainSearch] | None = None
 
     @cached_property
     def pools(self) -> Mapping[str, NodePool]:
@@ -263,9 +264,9 @@ class Forecaster:
 
     def nodes_short_of_room(self, nodes: Sequence[str]) -> Sequence[str]:
         to_evict, drained = self._split_pods(nodes)[0], self._node_set(nodes)
-        competing = self._pending.competing_with(to_evict, drained)
-        contention = Contention(self._candidates, to_evict, competing, drained, is_quick=True)
-        return list(dict.fromkeys(evicted.pod.spec.node_name for evicted in contention.undecided))
+        search = DrainSearch(self._candidates, self._pending, drained, to_evict, is_quick=True)
+        self._last_proof = (to_evict, drained, search) if search.has_proven_all else self._last_proof
+        return search.nodes_short_of_room
 
     def is_hopeless(self, nodes: Sequence[str]) -> bool:
         to_evict, drained = self._split_pods(nodes)[0], self._node_set(nodes)
@@ -285,6 +286,17 @@ class Forecaster:
         if ending.waiting and (grown := self._autoscaled(nodes, SimulationResult(ending))):
             return grown.after(nodes)
         return self._of(cluster_after(with_pods_returned(ending)))
+
+    def likenesses(self) -> Mapping[str, int]:
+        return likenesses(self._state)
+
+    def is_empty(self, node: str) -> bool:
+        return is_empty(self._state, node)
+
+    def can_move_whole(self, node: str) -> bool:
+        return can_move_as_they_are(
+            self._candidates, self._state.fleet.labels.number[node], self._split_pods([node])[0]
+        )
 
     def headroom(self) -> Headroom:
         out = self._node_set([name for name, pool in self.pools.items() if name in pool.out])
@@ -415,7 +427,10 @@ class Forecaster:
         """The worst outcome, whether there are others, and the pods that the fast path proves will move."""
         if (last := self._last_search) and last[:2] == (to_evict, nodes):
             return last[2]
-        search = DrainSearch(self._candidates, self._pending, nodes, to_evict)
+        if (proof := self._last_proof) and proof[:2] == (to_evict, nodes):
+            search = proof[2]
+        else:
+            search = DrainSearch(self._candidates, self._pending, nodes, to_evict)
         found = search.run(with_destinations=with_destinations)
         # A forecast is often followed by `replica_moves`.
         self._last_search = (to_evict, nodes, found) if search.contested else None
