@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache, partial
 from itertools import islice
+from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from muster.engines.nomad.scheduler.node_capacity import Dimension, SchedulerNod
 from muster.engines.nomad.scheduler.node_selection import add_replica, nodes_with_room
 
 _COUNTED = (Dimension.CPU, Dimension.MEMORY, Dimension.DISK)
+_COUNTED_AMOUNTS = itemgetter(*_COUNTED)
 _WINDOW = 2**30 - 1
 
 StoppedReplica = tuple[ForecastGroup, ForecastAllocation]
@@ -35,6 +37,17 @@ StoppedReplica = tuple[ForecastGroup, ForecastAllocation]
 class PlacedAllocation(Struct, frozen=True, gc=False):
     node: int
     usage: AllocationUsage
+
+
+class _FreeAmounts(dict[int, list[int]]):
+    """CPU, memory and disk by node, read from the fleet when they are first asked for."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._hosts = fleet.hosts
+
+    def __missing__(self, node: int) -> list[int]:
+        free = self[node] = list(_COUNTED_AMOUNTS(self._hosts[node].free))
+        return free
 
 
 class FreeRoom:
@@ -47,7 +60,7 @@ class FreeRoom:
         self._counted = {own: state.candidate_nodes(own) for own in workloads if self._is_counted(state, own)}
         """The groups whose room is kept as numbers, with the nodes that fit each at the start."""
         self._applied = 0, 0
-        self._free: dict[int, list[int]] = {}
+        self.free = _FreeAmounts(self.behind)
         self._sizes = [sorted({workload.size[at] for workload in workloads}) for at in range(len(_COUNTED))]
         self._with_room = [
             {size: start.free[dimension].at_least(size) for size in sizes}
@@ -61,13 +74,6 @@ class FreeRoom:
         apply_to(self.behind, self.removed[removed:], self.arrivals[arrived:])
         self._applied = len(self.removed), len(self.arrivals)
         return self.behind
-
-    def free(self, node: int) -> list[int]:
-        """CPU, memory and disk."""
-        if (free := self._free.get(node)) is None:
-            amounts = self.behind.hosts[node].free
-            free = self._free[node] = [amounts[dimension] for dimension in _COUNTED]
-        return free
 
     def candidates(self, workload: ForecastGroup) -> NodeSet:
         """The nodes with room for one more replica. The places of its siblings may narrow them further."""
@@ -83,10 +89,15 @@ class FreeRoom:
         """The first nodes on which this replica fits, from one part of the fleet after another."""
         if workload not in self._counted:
             return list(islice(nodes_with_room(self.fleet, workload.requirements, *parts, number=number), most))
-        return _first_members(self.candidates(workload), parts, most)
+        nodes = self.candidates(workload)
+        found: list[int] = []
+        for part in parts:
+            if len(found) < most:
+                found += _first_members(nodes & part, most - len(found))
+        return found
 
     def add(self, workload: ForecastGroup, node: int, number: int) -> None:
-        free = self.free(node)
+        free = self.free[node]
         if workload in self._counted:
             self.arrivals.append(PlacedAllocation(node, usage := replace(workload.usage, index=number)))
         else:
@@ -109,7 +120,7 @@ class FreeRoom:
         self.arrivals = [arrival for arrival in self.arrivals if arrival.usage is not usage]
         self._applied = len(self.removed), len(self.arrivals)
         self._counted.clear()
-        self._free.pop(node, None)
+        self.free.pop(node, None)
 
     @staticmethod
     def _is_counted(state: SimulationState, workload: ForecastGroup) -> bool:
@@ -117,17 +128,17 @@ class FreeRoom:
         return workload.needs_only_amounts and not (limited and limited & state.candidate_nodes(workload))
 
 
-def _first_members(nodes: NodeSet, parts: Iterable[NodeSet], most: int) -> list[int]:
-    """From one part after another. Only a few are wanted, so this reads a large set one machine word at a time."""
+@lru_cache(maxsize=4096)
+def _first_members(nodes: NodeSet, most: int) -> tuple[int, ...]:
+    """Only a few are wanted, so this reads a large set one machine word at a time. Runs often ask for the same."""
     found: list[int] = []
-    for part in parts:
-        rest, offset = nodes & part, 0
-        while rest and len(found) < most:
-            rest >>= (skipped := first(rest))
-            offset += skipped
-            found += [offset + bit for bit in _bits_of(rest & _WINDOW)]
-            rest &= ~_WINDOW
-    return found[:most]
+    offset = 0
+    while nodes and len(found) < most:
+        nodes >>= (skipped := first(nodes))
+        offset += skipped
+        found += [offset + bit for bit in _bits_of(nodes & _WINDOW)]
+        nodes &= ~_WINDOW
+    return tuple(found[:most])
 
 
 @lru_cache(maxsize=4096)

@@ -45,19 +45,20 @@ class GreedyStrategy(Struct, frozen=True):
 
     def node(self, nodes: Sequence[int], workload: ForecastGroup, room: FreeRoom) -> int:
         if self.victim is None:
-            free_memory = [room.free(node)[1] for node in nodes]
+            free_memory = [room.free[node][1] for node in nodes]
             return free_memory.index(min(free_memory))
         wanted = [(at, size, workload.size[at]) for at, size in enumerate(self.victim.size[:3]) if size]
         suited, wastes = room.candidates(self.victim), []
-        for node in nodes:
-            free, before, after = room.free(node), _ENDLESS, _ENDLESS
+        harmful = [node for node in nodes if suited >> node & 1] or nodes
+        for node in harmful:
+            free, before, after = room.free[node], _ENDLESS, _ENDLESS
             for at, size, taken in wanted:
                 if (fits := free[at] / size) < before:
                     before = fits
                 if (fits := (free[at] - taken) / size) < after:
                     after = fits
-            wastes.append((suited >> node & 1, int(before) - int(after), -(after % 1)))
-        return wastes.index(max(wastes))
+            wastes.append((int(before) - int(after), -(after % 1)))
+        return nodes.index(harmful[wastes.index(max(wastes))])
 
 
 class CrowdingStrategy:

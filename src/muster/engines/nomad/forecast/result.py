@@ -50,7 +50,9 @@ from muster.text.wording import counted, quoted
 def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
     drain, cluster, options = run.drain, run.drain.state.cluster, run.drain.state.options
     unknown, decided, unsure = list(unread_work(drain.state, drain.nodes)), [], set()
-    for workload in drain.on_drained_nodes:
+    in_doubt = [workload for workload in drain.on_drained_nodes if not workload.is_known_to_work]
+    moving_in_doubt = [workload for workload in in_doubt if workload in drain.outlooks]
+    for workload in in_doubt:
         if unread := cluster.drain_settings_unread(workload.job, workload.group):
             unsure.add(workload)
             unknown.append(unread)
@@ -78,11 +80,11 @@ def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
         finishes = Finishes.AT_DEADLINE if has_deadline else Finishes.NO
     else:
         finishes = Finishes.UNKNOWN if unknown else Finishes.YES
-    warnings = (*_broken_versions(drain), *drain_warnings(run, decided), *map(_batch_wait_warning, awaited))
+    warnings = (*_broken_versions(drain, in_doubt), *drain_warnings(run, decided), *map(_batch_wait_warning, awaited))
     # An operation checks each batch against the live cluster again.
     cut_short = run.is_cut_short and not options.for_operation
     assumes = [run.assumption(names)] if run.is_sampled and not cut_short else []
-    assumes += (same_needs_assumed(workload) for workload in drain.moving if workload.is_next_version_unread)
+    assumes += (same_needs_assumed(workload) for workload in moving_in_doubt if workload.is_next_version_unread)
     if drain.moving and drain.state.queue.assigned:
         assumes.append(PENDING_GO_FIRST)
     # Not even the deadline makes a silent client report.
@@ -100,7 +102,10 @@ def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
         duration=drain_duration(drain, decided, is_held=bool(stuck)) if ends else None,
         warnings=tuple(dict.fromkeys(warnings)),
         assumes=(*cluster.release_assumptions, *assumes),
-        unknown=(*dict.fromkeys((*unknown, *_serving_unknowns(drain))), *_sibling_network_unknowns(drain)),
+        unknown=(
+            *dict.fromkeys((*unknown, *_serving_unknowns(drain, moving_in_doubt))),
+            *_sibling_network_unknowns(drain),
+        ),
     )
 
 
@@ -118,12 +123,16 @@ def shortfalls_until_given_back(worst: Simulation) -> Iterator[Shortfall]:
                 break
 
 
-def _broken_versions(drain: DrainAnalysis) -> Iterator[ForecastWarning]:
+def _broken_versions(drain: DrainAnalysis, workloads: Sequence[ForecastGroup]) -> Iterator[ForecastWarning]:
     """A system job is placed afresh too, when the node is given back."""
-    for workload, replicas in drain.on_drained_nodes.items():
+    for workload in workloads:
         is_kept = workload.job.is_batch or (workload.job.is_system and drain.state.options.ignore_system)
         number, version = workload.next_version
-        if version is VersionHealth.FAILS and not is_kept and workload.changes_version(replicas):
+        if (
+            version is VersionHealth.FAILS
+            and not is_kept
+            and workload.changes_version(drain.on_drained_nodes[workload])
+        ):
             summary = (
                 f"Group {_name(workload)} of {workload.subject} would have a working allocation replaced by version "
                 f"{number}, which has failed wherever it was placed. Revert or fix the job first."
@@ -131,10 +140,10 @@ def _broken_versions(drain: DrainAnalysis) -> Iterator[ForecastWarning]:
             yield ForecastWarning("version-fails", workload.subject, summary, Severity.CRITICAL)
 
 
-def _serving_unknowns(drain: DrainAnalysis) -> Iterator[Unknown]:
+def _serving_unknowns(drain: DrainAnalysis, moving: Sequence[ForecastGroup]) -> Iterator[Unknown]:
     """They do not affect whether the drain finishes."""
     is_watched = drain.state.options.for_operation
-    for workload in drain.moving:
+    for workload in moving:
         yield from serving_unknowns(drain.state, workload, drain.on_drained_nodes[workload], is_watched=is_watched)
 
 

@@ -27,7 +27,7 @@ from muster.engines.common.search import no_improbable_packing, untried_orders
 from muster.engines.nomad.forecast.fast_path import DrainAnalysis, ReplacementOutlook
 from muster.engines.nomad.forecast.free_room import FreeRoom, PlacedAllocation, apply_to
 from muster.engines.nomad.forecast.group_migration import GroupMigration
-from muster.engines.nomad.forecast.placement_strategies import PlacementStrategy
+from muster.engines.nomad.forecast.placement_strategies import GreedyStrategy, PlacementStrategy
 from muster.engines.nomad.forecast.task_groups import ForecastAllocation, ForecastGroup
 from muster.engines.nomad.scheduler.allocation_usage import AllocationUsage
 from muster.engines.nomad.scheduler.fleet import Fleet
@@ -130,6 +130,10 @@ class Run:
     def __init__(self, drain: DrainAnalysis, workloads: Sequence[ForecastGroup], strategy: PlacementStrategy) -> None:
         self.room = FreeRoom(drain.state, workloads)
         self.migrations = [drain.migration(workload) for workload in workloads]
+        self._is_in_order = isinstance(strategy, GreedyStrategy)
+        """Its ranks never change, so the groups are sorted once. Only a preemption adds more."""
+        if self._is_in_order:
+            self.migrations.sort(key=strategy.rank)
         self.stopped: list[ForecastAllocation] = []
         self.preemptions = 0
         self._drain = drain
@@ -152,12 +156,14 @@ class Run:
     def next_groups(self, ready: Sequence[GroupMigration]) -> Sequence[GroupMigration]:
         if len(ready) > _MOST_CHOSEN:
             return sorted(ready, key=self._strategy.rank)[:-_MOST_CHOSEN]
+        if self._is_in_order and not self.preemptions:
+            return ready[:1]
         return [ready[self._strategy.group(ready, self._progress)]]
 
     def take(self, migration: GroupMigration) -> ForecastAllocation:
         leaving = migration.leaving
         differ = migration.workload.requirements.per_replica_needs or (
-            len(leaving) > 1 and len(set(map(migration.is_moved_by_drain, leaving))) > 1
+            self._drain.state.draining and len(set(map(migration.is_moved_by_drain, leaving))) > 1
         )
         replica = leaving.pop(self._strategy.replica(len(leaving)) if differ else 0)
         self.room.removed.append((migration.workload, replica))

@@ -204,6 +204,13 @@ class ForecastGroup:
         working = (replica.allocation for replica in replicas if replica.serving and replica.allocation)
         return version is not VersionHealth.WORKS and any(alloc.version not in (None, number) for alloc in working)
 
+    @cached_property
+    def is_known_to_work(self) -> bool:
+        """Whether all of it was read, and its replacements run a version that serves. Most groups are like that."""
+        is_unread = self.is_next_version_unread or self.unread_checks
+        is_unread = is_unread or self.cluster.drain_settings_unread(self.job, self.group)
+        return self.next_version[1] is VersionHealth.WORKS and not is_unread
+
     @property
     def is_next_version_unread(self) -> bool:
         """Whether Nomad would place an earlier version, of which only the allocations are known."""
