@@ -41,4 +41,9 @@ def _run(name: str, default_engine: str | None) -> None:
     from muster.cli.output import reopen_closed_streams
 
     reopen_closed_streams()
-    main(prog_name=name, obj=default_engine)
+    try:
+        main(prog_name=name, obj=default_engine)
+    except SystemExit as ending:
+        # Its traceback holds the snapshot, and this cycle holds it, so that its reference counts never reach zero.
+        vars(ending)["itself"] = ending
+        raise

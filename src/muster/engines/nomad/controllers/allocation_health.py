@@ -12,7 +12,7 @@ before they heard of the start. Each is a lower bound, so a wrong clock cannot m
 second grows whatever the client's clock says, so it cannot hold one back for long.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -122,14 +122,16 @@ class GroupHealth:
             return "was marked unhealthy"
         return "fails a service check" if checks and self.keeps_failing(allocation, checks) else None
 
-    def next_version(self, allocations: Iterable[Allocation]) -> tuple[int | None, VersionHealth]:
+    def next_version(self, allocations: Collection[Allocation]) -> tuple[int | None, VersionHealth]:
         """The version that Nomad would place for one of these that is stopped, unless that is a canary.
 
         It places the job's latest, even while the deployment of that is paused or has failed. Only where canaries
         have to be promoted first does it keep to the last version that was.
         """
-        own = [allocation for allocation in allocations if allocation.version is not None and not allocation.is_canary]
         number = self.job.version
+        if {allocation.version for allocation in allocations} <= {None, number}:
+            return number, VersionHealth.WORKS
+        own = [allocation for allocation in allocations if allocation.version is not None and not allocation.is_canary]
         if self.group.update and self.group.update.canary:
             number = max((allocation.version or 0 for allocation in own), default=number)
         newest = [allocation for allocation in own if allocation.version == number]
