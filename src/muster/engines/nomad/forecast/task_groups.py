@@ -207,9 +207,9 @@ class ForecastGroup:
     @cached_property
     def is_known_to_work(self) -> bool:
         """Whether all of it was read, and its replacements run a version that serves. Most groups are like that."""
-        is_unread = self.is_next_version_unread or self.unread_checks
-        is_unread = is_unread or self.cluster.drain_settings_unread(self.job, self.group)
-        return self.next_version[1] is VersionHealth.WORKS and not is_unread
+        if self.next_version[1] is not VersionHealth.WORKS or self.is_next_version_unread:
+            return False
+        return not (self.unread_checks or self.cluster.drain_settings_unread(self.job, self.group))
 
     @property
     def is_next_version_unread(self) -> bool:
