@@ -259,3 +259,8 @@ def test_a_node_that_karpenter_is_removing_counts_as_out_of_its_pool():
     taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
     snapshot = cluster_with({"node-k": {"spec": {"taints": [taint]}}}).observe().snapshot
     assert snapshot.forecaster(DrainOptions(), Thresholds()).pools["k"].out == {"k"}
+
+
+@pytest.mark.parametrize(("minutes", "left"), [(1, ["a", "b", "md-1-new1"]), (60, ["a", "b", "c"])])
+def test_a_deletion_under_way_ends_unless_it_is_long_stuck(minutes, left):
+    assert members(cluster_with({"c": meta(deletionTimestamp=ago(minutes))}), "md") == (3, left)

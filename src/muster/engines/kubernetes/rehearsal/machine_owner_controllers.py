@@ -46,14 +46,18 @@ _Record = ClusterApiMachine | NodeClaim
 
 
 class SimulatedMachineOwners:
-    def __init__(self, nodes: NodeLifecycle, pods: PodLifecycle, registration: NodeRegistration) -> None:
+    def __init__(
+        self, nodes: NodeLifecycle, pods: PodLifecycle, registration: NodeRegistration, patience: timedelta
+    ) -> None:
+        """A deletion that began more than `patience` ago is stuck, and nothing shows that it will end."""
         self._nodes, self._pods, self._registration = nodes, pods, registration
         self._store = store = pods.store
         self._clock = pods.clock
         self._serials = count(1)
         own = (machine for machine in store.cluster_api_machines.all() if cluster_api_machines.is_own(store, machine))
         records: list[_Record] = [*own, *store.node_claims.all()]
-        self._draining = [record for record in records if record.is_deleting]
+        since = ((record, record.metadata.deletion_timestamp) for record in records)
+        self._draining = [record for record, began in since if began and pods.clock.now - began < patience]
         self._is_retrying = False
         self._model_nodes: dict[str, str] = {}
         """For each set, a node that its new ones are like, and that may be gone."""

@@ -55,7 +55,7 @@ class SimulatedCluster:
         stalled = abandoned_machines(RuleContext(cluster, thresholds))
         self._machines = SimulatedMachineController(self._nodes, pods, self._registration, stalled)
         self._machine_sets = SimulatedMachineSetController(store, clock, self._registration)
-        self._owners = SimulatedMachineOwners(self._nodes, pods, self._registration)
+        self._owners = SimulatedMachineOwners(self._nodes, pods, self._registration, thresholds.machine_deleting)
         self._autoscaler = SimulatedAutoscaler(cluster, pods, self._registration)
         self._seen = store.version
         self._settled: int | None = None
