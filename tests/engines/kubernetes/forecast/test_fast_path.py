@@ -188,7 +188,7 @@ def test_a_pod_that_only_room_limits_gets_the_nodes_that_every_filter_would_give
 
     def checked(run, evicted):
         nodes = quick(run, evicted)
-        if evicted in run.limited_by_room and evicted in run.waiting:
+        if run.limited_by_room and run.limited_by_room(evicted) is not None and evicted in run.waiting:
             compared.append((nodes, feasible(run.fleet, evicted.replacement.replica)))
         return nodes
 

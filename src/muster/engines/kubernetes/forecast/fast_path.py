@@ -28,12 +28,13 @@ webhook may hold a replacement back, the pods that bear on that are simulated as
 **What is left.** A pod without a proof has a `PlacementRisk`. If any is `UNDECIDED`, the whole drain is simulated and
 searched. Otherwise workloads do not compete for nodes. Most pods then get their worst node in advance
 (`Contention.fixed_choices`), and one run is enough if the pods of each owner and budget are interchangeable
-(`is_order_independent`). The tests compare both shortcuts with the full search on random clusters.
+(`is_order_independent`). Even in a search, most pods can lose a node only to a lack of room, so no other filter is
+run for them (`Contention.limited_by_room`). The tests compare these shortcuts with the slow way on random clusters.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import filterfalse
 from operator import attrgetter
 
@@ -175,17 +176,19 @@ class Contention:
             candidates.reach & domain for domain in spread_domains(self._state.fleet, replacement_of(evicted).replica)
         ]
 
-    def limited_by_room(self) -> dict[EvictedPod, NodeSet]:
-        """For each pod that the others can keep from a node only by filling it, the nodes that it starts with."""
-        if self._may_free_room or self._state.pending_placements is not None:
-            return {}
-        found = {}
-        for pod, candidates in self._of.items():
+    def limited_by_room(self) -> Callable[[EvictedPod], NodeSet | None] | None:
+        """For a pod that the others can keep from a node only by filling it, gives the nodes that it starts with."""
+
+        # A large drain that hangs early asks about few of its pods.
+        @cache
+        def nodes_of(pod: EvictedPod) -> NodeSet | None:
+            if (candidates := self._of.get(pod)) is None:
+                return None
             is_local = candidates.by_domain and not (candidates.is_spread or self._is_repelled(pod))
             nodes = candidates.reach & ~self._nodes if is_local else self._related.nodes_if_alone(pod)
-            if nodes is not None and not (nodes and self._bound.has_conflicts(pod, nodes)):
-                found[pod] = nodes
-        return found
+            return None if nodes and self._bound.has_conflicts(pod, nodes) else nodes
+
+        return None if self._may_free_room or self._state.pending_placements is not None else nodes_of
 
     def always_open(self, evicted: EvictedPod, nodes: NodeSet) -> NodeSet:
         """Those of the nodes that it fits, which could take it and all the rest at once."""

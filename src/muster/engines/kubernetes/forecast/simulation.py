@@ -18,7 +18,7 @@ evicted and placed, which restores the budget. The second is evicted and stays i
 web one pod short. A third pod on w1 would stay in `to_evict`, and the drain would hang.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import islice
@@ -78,8 +78,8 @@ class Simulation:
     ) -> None:
         """Pods in `fixed_choices` neither take room nor free any: the fast path has shown that it affects no other."""
         self.state, self.nodes, self.fixed_choices = state, nodes, fixed_choices or {}
-        self.limited_by_room: Mapping[EvictedPod, NodeSet] = {}
-        """The nodes of the pods that only a lack of room can keep from any of them, which need no other filter."""
+        self.limited_by_room: Callable[[EvictedPod], NodeSet | None] | None = None
+        """Gives the nodes that a pod starts with, if only a lack of room can rule one out."""
         self.fleet: Fleet = state.fleet.fork()
         self.fleet.cordon(nodes)
         self.real_nodes = self.fleet.everywhere & ~(state.new_nodes.nodes if state.new_nodes else 0)
@@ -117,7 +117,7 @@ class Simulation:
     def uncordoned(self, nodes: NodeSet) -> Self:
         """A fork in which these nodes are given back, and every pod needs room."""
         other = self.fork()
-        other.fleet, other.fixed_choices, other.limited_by_room = self.fleet.untainted(nodes, [CORDON]), {}, {}
+        other.fleet, other.fixed_choices, other.limited_by_room = self.fleet.untainted(nodes, [CORDON]), {}, None
         return other
 
     @property
@@ -202,7 +202,7 @@ class Simulation:
 
     def feasible_nodes(self, evicted: EvictedPod) -> NodeSet:
         replica = replacement_of(evicted).replica
-        if (nodes := self.limited_by_room.get(evicted)) is None:
+        if not self.limited_by_room or (nodes := self.limited_by_room(evicted)) is None:
             return feasible(self.fleet, replica)
         return nodes and nodes & nodes_with_room(self.fleet, replica)
 
@@ -280,7 +280,7 @@ class Simulation:
             self.waiting.append(evicted)
 
     def _preempt(self, victim: PodInfo, node: int, by: EvictedPod) -> None:
-        self.limited_by_room = {}
+        self.limited_by_room = None
         evicted = next((evicted for evicted, new in self.placed.items() if new.replica is victim), None)
         if evicted:
             self._spend(replacement_of(evicted).budgets, self.placed.pop(evicted).is_ready)
