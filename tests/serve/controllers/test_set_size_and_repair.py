@@ -89,6 +89,18 @@ def test_a_cordoned_node_is_not_repaired(harness):
     assert harness.is_untouched
 
 
+def test_a_set_that_another_controller_has_is_neither_repaired_nor_resized(harness):
+    harness.shop.fields["obstacle"] = "it is paused"
+    harness.terminate("e")
+    harness.serve(repair=True).rounds(4, apart=60)
+    harness.serve(keep_size=True).rounds(2)
+    assert harness.logged("held") == [
+        "Will not repair: it is paused.",
+        "Will not go from 4 to 5 machines: it is paused.",
+    ]
+    assert harness.is_untouched
+
+
 def test_repair_stops_when_more_than_a_fifth_is_out_for_any_reason(harness):
     harness.fleet.set_cordon("d", True)
     harness.kill("e")
