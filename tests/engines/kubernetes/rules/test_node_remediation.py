@@ -4,7 +4,7 @@ from muster import api
 from muster.model.intent import FixIntent, RetireIntent
 from muster.model.journal import OperationStatus
 from tests.engines.kubernetes.builders import down_node, taint
-from tests.engines.kubernetes.cluster_api_builders import codes
+from tests.engines.kubernetes.cluster_api_builders import cluster_api_machine, codes
 from tests.engines.kubernetes.kubectl_json import ago, check, list_of, machine, node, pod, read, with_meta
 from tests.engines.kubernetes.rehearsal.harness import RehearsalHarness, machine_for, workers
 from tests.snapshot.comparing import saved
@@ -146,3 +146,17 @@ def test_providers_are_not_asked_to_judge_a_node_that_is_being_remediated():
 def test_a_saved_snapshot_keeps_every_sign(fleet, anonymise):
     copy = saved(read(list_of(*HEALTHY, *fleet), complete=True), anonymise=anonymise)
     assert [list(finding.codes) for finding in api.check(copy).findings] == [["node-down", "remediation-stalled"]]
+
+
+def test_a_machine_of_cluster_api_is_kept_through_its_power_cycle_too():
+    def of_node(host):
+        spec, status = {"providerID": f"aws:///a/i-{host}"}, {"nodeRef": {"name": host, "uid": f"uid-{host}"}}
+        return cluster_api_machine(name=f"m-{host}", spec=spec, status=status)
+
+    fleet = [*workers(), of_node("w1"), of_node("w2"), of_node("b")]
+    assert codes(*fleet, metal3(50)) == [["remediation-stalled"]]
+    for host in ("b", "w1"):
+        assert RehearsalHarness(*fleet).refusal(RetireIntent, host) == ""
+        assert "Metal3 is remediating it" in RehearsalHarness(*fleet, metal3(name=f"m-{host}")).refusal(
+            RetireIntent, host
+        )

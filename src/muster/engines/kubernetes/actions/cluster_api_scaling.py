@@ -239,9 +239,15 @@ def machine_state(index: ObjectIndex, machine: ClusterApiMachine, now: datetime)
         is_deleting=machine.is_deleting,
         cannot_skip_drain="Cluster API does not wait for a Node that is gone",
         cannot_delete=_cannot_delete(index, machine, group, now),
+        remediation=_remediation(index, machine),
         deleted_first=tuple(map(_machine_ref, _rivals(group, machine))) if group else (),
         set_name=group.name if group else None,
     )
+
+
+def _remediation(index: ObjectIndex, machine: ClusterApiMachine) -> str | None:
+    found = index.remediators.under_way(_node_of(index, machine), [machine])
+    return str(found) if found else None
 
 
 def _machine_ref(machine: ClusterApiMachine) -> MachineRef:
@@ -265,7 +271,7 @@ def _cannot_delete(
         if machine in claimants:
             return f"{listed([claimant.name for claimant in claimants])} each claim {node.name}"
         return f"its controller would drain and delete {node.name}, which is another machine's Node now"
-    if held := _cluster_obstacle(index, meta.namespace, machine.spec.cluster_name):
+    if held := _remediation(index, machine) or _cluster_obstacle(index, meta.namespace, machine.spec.cluster_name):
         return held
     if machine.is_paused:
         return f"it is paused. To resume it: {_unpause(KIND, meta, in_spec=False)}"
