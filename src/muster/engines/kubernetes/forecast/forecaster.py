@@ -9,8 +9,6 @@ from itertools import filterfalse
 from msgspec import structs
 
 from muster.engines.common.node_bitset import NodeSet, node_set
-from muster.engines.common.search import PENDING_GO_FIRST, no_improbable_packing, untried_orders
-from muster.engines.common.temporary_shortfalls import worst_shortfalls
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.eviction import is_skipped_by_drain
 from muster.engines.kubernetes.controllers.new_nodes import NewNodes, Offer, offers_in
@@ -21,6 +19,7 @@ from muster.engines.kubernetes.forecast import scale_up
 from muster.engines.kubernetes.forecast.candidate_nodes import CandidateNodeCache
 from muster.engines.kubernetes.forecast.cluster_edits import with_nodes
 from muster.engines.kubernetes.forecast.demands import headroom_of
+from muster.engines.kubernetes.forecast.drain_descriptions import DrainDescriptions
 from muster.engines.kubernetes.forecast.drain_search import DrainSearch, SearchResult
 from muster.engines.kubernetes.forecast.duration import DrainTimes
 from muster.engines.kubernetes.forecast.failure.forecasts import Failures
@@ -28,51 +27,29 @@ from muster.engines.kubernetes.forecast.failure.suggested_changes import Failure
 from muster.engines.kubernetes.forecast.like_nodes import can_move_as_they_are, is_empty, likenesses
 from muster.engines.kubernetes.forecast.operator_effects import (
     as_operators_act,
-    failed_migrations,
-    lost_dependents,
-    operator_assumptions,
     operator_times,
-    with_obstacles,
 )
 from muster.engines.kubernetes.forecast.own_node import shortfalls_until_given_back, with_pods_returned
 from muster.engines.kubernetes.forecast.pending_pods import PendingPods
 from muster.engines.kubernetes.forecast.placeholder_room import PlaceholderRoom
 from muster.engines.kubernetes.forecast.result import SimulationResult, workload_subject
 from muster.engines.kubernetes.forecast.search import simulate_likely_order
-from muster.engines.kubernetes.forecast.shared_claims import held_by_siblings
 from muster.engines.kubernetes.forecast.simulation import Simulation, cluster_after
 from muster.engines.kubernetes.forecast.simulation_state import AdmittedPods, EvictedPod, SimulationState
 from muster.engines.kubernetes.forecast.slice_orders import SliceOrder, adverse_slice_orders
 from muster.engines.kubernetes.forecast.suggested_changes import DrainProblems, scale_up_candidates, suggest_changes
-from muster.engines.kubernetes.forecast.unknowns import drain_unknowns, unlisted_namespaces, with_one_capture
-from muster.engines.kubernetes.forecast.warnings import (
-    ClusterWarnings,
-    data_left_by,
-    left_running_warnings,
-    lost_work_warnings,
-    service_gap_warnings,
-)
-from muster.engines.kubernetes.forecast.webhook_effects import (
-    disproved_assumptions,
-    possible_deadlocks,
-)
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.scheduler.fleet import Fleet
 from muster.model.errors import InputError
 from muster.model.finding import Unknown
 from muster.model.forecast import (
     MAX_MOVES_WITH_DESTINATION,
-    Assumption,
     Disruption,
-    Finishes,
     Forecast,
-    ForecastWarning,
     MoveOutcome,
     MoveTime,
     ReplicaMove,
-    Shortfall,
     TemporaryShortfall,
-    workloads_down,
 )
 from muster.model.forecaster import MANY_PENDING_REPLICAS, NodePool, ServingReplicas
 from muster.model.spare import Headroom
@@ -158,7 +135,8 @@ class Forecaster:
 
     def _drain(self, nodes: Sequence[str], *, gives_back: bool) -> Forecast:
         to_evict, staying = self._split_pods(nodes)
-        worst, order_dependent, proven = self._search(self._node_set(nodes), to_evict)
+        found = self._search(self._node_set(nodes), to_evict)
+        worst = found[0]
         unplaced = (shortfalls_until_given_back(worst, to_evict) if gives_back else worst.unplaced) if worst else ()
         # Replicas that can wait for their own node need no other.
         is_routine = (
@@ -169,68 +147,7 @@ class Forecaster:
         )
         if not is_routine and (grown := self._autoscaled(nodes, worst)):
             return grown._drain(nodes, gives_back=gives_back)
-        scaled = scale_up.ScaleUp(worst)
-        pinned = held_by_siblings(self._state.fleet, self._node_set(nodes), to_evict) if self._for_operation else ()
-        unplaced = worst_shortfalls((*unplaced, *scaled.shortfalls, *pinned))
-        evicted = [*proven, *(worst.simulation.evicted.values() if worst else ())]
-        preempted = worst.simulation.preempted if worst else {}
-        unknown = (*drain_unknowns(self._state, nodes, [*to_evict, *preempted]), *(worst.unknown if worst else ()))
-        if self._cluster.pods or not self._for_operation:
-            unknown += tuple(unlisted_namespaces(self._cluster))
-        unmigrated = failed_migrations(worst.unplaced, to_evict) if worst else {}
-        stuck = (*with_obstacles(worst.stuck, to_evict), *unmigrated.values()) if worst else ()
-        warnings = self._warnings(nodes, to_evict, evicted, worst, unplaced)
-        warnings += (warning for node in nodes for warning in left_running_warnings(node, staying[node]))
-        warnings += scaled.warnings()
-        if worst and worst.lacks_room:
-            warnings += self._cluster_warnings.autoscalers
-        assumes = [*self._cluster.release_assumptions, *_assumptions_about(evicted), *scaled.assumptions()]
-        if worst:
-            disproved = disproved_assumptions(evicted, worst.simulation.changes)
-            assumes = [assumption for assumption in assumes if assumption not in disproved]
-        is_sampled = bool(worst and worst.simulation.is_sampled)
-        # An operation checks each batch of evictions against the live cluster.
-        cut_short = is_sampled and not (self._for_operation or stuck or unplaced or (worst and any(worst.severity[:2])))
-        if cut_short and worst and worst.simulation.leaves_out_only_improbable:
-            cut_short = False
-            assumes.append(no_improbable_packing(nodes))
-        elif is_sampled and not cut_short:
-            assumes.append(untried_orders(nodes))
-        if to_evict and self._state.pending_placements:
-            assumes.append(PENDING_GO_FIRST)
-        duration = None
-        if not (stuck or unknown or unplaced or (worst and worst.severity[0])):
-            duration = self._times.duration(to_evict, preempted, scaled.added_to(operator_times(to_evict)))
-        return Forecast(
-            nodes=tuple(nodes),
-            finishes=Finishes.NO if stuck else Finishes.UNKNOWN if unknown else Finishes.YES,
-            order_dependent=order_dependent,
-            cut_short=cut_short,
-            moves=len(proven) + (worst.moves if worst else 0),
-            stuck=stuck,
-            unplaced=tuple(shortfall for shortfall in unplaced if shortfall.subject not in unmigrated),
-            lost=tuple(sorted({*(worst.lost if worst else ()), *lost_dependents(self._state, evicted)})),
-            down=workloads_down(warnings),
-            duration=duration,
-            warnings=tuple(dict.fromkeys(warnings)),
-            assumes=tuple(dict.fromkeys(assumes)),
-            unknown=with_one_capture(unknown),
-        )
-
-    def _warnings(
-        self,
-        nodes: Sequence[str],
-        to_evict: Sequence[EvictedPod],
-        evicted: Sequence[EvictedPod],
-        worst: SimulationResult | None,
-        unplaced: Sequence[Shortfall],
-    ) -> list[ForecastWarning]:
-        warnings = [*self._cluster_warnings.quorum(nodes), *(worst.warnings() if worst else ())]
-        preempted = worst.simulation.preempted if worst else ()
-        warnings += service_gap_warnings(evicted, preempted, unplaced)
-        if self._for_operation:
-            warnings += possible_deadlocks(self._cluster, workloads_down(warnings))
-        return [*warnings, *lost_work_warnings(evicted), *data_left_by(self._state, to_evict)]
+        return self._descriptions.forecast(nodes, to_evict, staying, found, unplaced)
 
     def replica_moves(self, nodes: Sequence[str]) -> Sequence[ReplicaMove]:
         (to_evict, staying), drained = self._split_pods(nodes), self._node_set(nodes)
@@ -356,8 +273,8 @@ class Forecaster:
         return PendingPods(self._state)
 
     @cached_property
-    def _cluster_warnings(self) -> ClusterWarnings:
-        return ClusterWarnings(self._state)
+    def _descriptions(self) -> DrainDescriptions:
+        return DrainDescriptions(self._state, self._times)
 
     @cached_property
     def _offers(self) -> Sequence[Offer]:
@@ -435,12 +352,6 @@ class Forecaster:
         # A forecast is often followed by `replica_moves`.
         self._last_search = (to_evict, nodes, found) if search.contested else None
         return found
-
-
-def _assumptions_about(evicted: Sequence[EvictedPod]) -> Iterator[Assumption]:
-    yield from (taken for pod in evicted if pod.replacement for taken in pod.replacement.replica.assumes)
-    yield from (taken for pod in evicted if pod.review for taken in pod.review.assumes)
-    yield from operator_assumptions(evicted)
 
 
 def _harm(forecast: Forecast) -> tuple[bool, int, bool]:
