@@ -98,7 +98,7 @@ def _devices(rival: ForecastGroup) -> int:
 
 
 def _all_ports(rival: ForecastGroup) -> int:
-    return sum(map(_ports, rival.requirements.needs))
+    return sum(map(_ports, rival.port_needs))
 
 
 def _ports(need: PlacementRequirement) -> int:

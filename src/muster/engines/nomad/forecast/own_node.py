@@ -12,6 +12,7 @@ Whether an allocation could start on another node, away from its host volume, is
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -61,9 +62,10 @@ class Endings:
 
 def returned_allocations(run: Simulation) -> Iterator[PlacedAllocation]:
     """The unplaced allocations that fit their own nodes again, once those are eligible."""
-    for node, own in _unplaced_by_node(run).items():
-        fleet = _given_back(run, node)
-        yield from filter(None, (_place(fleet, node, *waiting) for waiting in own))
+    if by_node := _unplaced_by_node(run):
+        emptied = _emptied(run)
+        for node, own in by_node.items():
+            yield from filter(None, starmap(_GivenBack(run.drain.state, emptied, node).place, own))
 
 
 def _objection(run: Simulation, migration: GroupMigration) -> str | None:
@@ -82,15 +84,15 @@ def _objection(run: Simulation, migration: GroupMigration) -> str | None:
 
 def _returning(run: Simulation, by_node: Mapping[int, Sequence[_Waiting]]) -> Counter[ForecastGroup]:
     """How many of each group's unplaced allocations come back. A sibling that takes one's place does as well."""
-    blocked = list(_blocked(run.drain.state))
+    emptied, blocked = _emptied(run), list(_blocked(run.drain.state))
     returning: Counter[ForecastGroup] = Counter()
     for node, own in by_node.items():
-        fleet = _given_back(run, node)
+        given_back = _GivenBack(run.drain.state, emptied, node)
         rivals = [*blocked, *(waiting for other, theirs in by_node.items() if other != node for waiting in theirs)]
         placed: Counter[ForecastGroup] = Counter()
         refused: set[ForecastGroup] = set()
         for workload, replica in (*rivals, *own):
-            if workload not in refused and _place(fleet, node, workload, replica):
+            if workload not in refused and given_back.place(workload, replica):
                 placed[workload] += 1
             elif not workload.requirements.per_replica_needs:
                 refused.add(workload)
@@ -112,7 +114,7 @@ def _blocked(state: SimulationState) -> Iterator[_Waiting]:
         yield from ((workload, replica) for replica in workload.missing()[with_room:])
 
 
-def _given_back(run: Simulation, node: int) -> Fleet:
+def _emptied(run: Simulation) -> Fleet:
     workloads = run.drain.state.workloads
 
     def emptied(host: SchedulerNode) -> SchedulerNode:
@@ -121,14 +123,26 @@ def _given_back(run: Simulation, node: int) -> Fleet:
 
     fleet = run.fleet.fork()
     fleet.change(run.drain.nodes, emptied)
-    fleet.change(
-        1 << node, lambda host: host.as_node(replace(host.node, drain=False, scheduling_eligibility="eligible"))
-    )
     return fleet
 
 
-def _place(fleet: Fleet, node: int, workload: ForecastGroup, replica: ForecastAllocation) -> PlacedAllocation | None:
-    needs = next_requirements(fleet, workload.requirements, replica.number)
-    if all(need.check(fleet.hosts[node]) is True for need in needs):
-        return PlacedAllocation(node, add_replica(fleet, workload.requirements, node, replica.number))
-    return None
+class _GivenBack:
+    """One emptied node that is eligible again, while the others of its wave are not."""
+
+    def __init__(self, state: SimulationState, emptied: Fleet, node: int) -> None:
+        self._fleet, self._node = emptied.fork(), node
+        self._is_limited = state.fleet.limited >> node & 1
+        self._fleet.change(
+            1 << node, lambda host: host.as_node(replace(host.node, drain=False, scheduling_eligibility="eligible"))
+        )
+
+    def place(self, workload: ForecastGroup, replica: ForecastAllocation) -> PlacedAllocation | None:
+        fleet, node = self._fleet, self._node
+        # What fails is most often an amount, and those come last.
+        needs = reversed(next_requirements(fleet, workload.requirements, replica.number))
+        if not all(need.check(fleet.hosts[node]) is True for need in needs):
+            return None
+        if self._is_limited or not workload.needs_only_amounts:
+            return PlacedAllocation(node, add_replica(fleet, workload.requirements, node, replica.number))
+        fleet.add_usage(node, usage := replace(workload.usage, index=replica.number or 0))
+        return PlacedAllocation(node, usage)

@@ -42,8 +42,18 @@ from muster.engines.nomad.scheduler.resource_requirements import (
 from muster.engines.nomad.scheduler.volume_requirements import HasHostVolume
 
 _COUNTED_NEEDS = NodeRequirement | ResourceAmount | DistinctHosts | DynamicPorts | AllocationSlot | HasHostVolume
+_PORT_NEEDS = (StaticPort, DynamicPorts, TaskPorts)
 _OF_THE_JOB = ("subject", "count", "limits", "health", "may_write_data")
-_OF_THE_NEEDS = ("requirements", "amounts", "size", "keeps_apart", "is_exclusive", "needs_only_amounts", "usage")
+_OF_THE_NEEDS = (
+    "requirements",
+    "amounts",
+    "size",
+    "keeps_apart",
+    "is_exclusive",
+    "port_needs",
+    "needs_only_amounts",
+    "usage",
+)
 """Cached properties, by what they depend on."""
 
 
@@ -147,8 +157,12 @@ class ForecastGroup:
         )
 
     @cached_property
+    def port_needs(self) -> Sequence[StaticPort | DynamicPorts | TaskPorts]:
+        return [need for need in self.requirements.needs if isinstance(need, _PORT_NEEDS)]
+
+    @cached_property
     def static_ports(self) -> frozenset[int]:
-        needs = self.requirements.needs
+        needs = self.port_needs
         of_tasks = (port for need in needs if isinstance(need, TaskPorts) for port in need.static)
         return frozenset((*(need.port for need in needs if isinstance(need, StaticPort)), *of_tasks))
 
