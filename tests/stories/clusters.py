@@ -117,8 +117,12 @@ class Kubernetes:
         return kubelet_template(self.lab)
 
     def start_agent(self, instance, name):
+        """A kubelet that finds a Node of its name takes that over."""
+        if instance in self._names:
+            self.lab.kubelets.revive(name)
+        else:
+            self.lab.kubelets.register(objects.node(name, providerID=instance))
         self._names[instance] = name
-        self.lab.kubelets.register(objects.node(name, providerID=instance))
 
     def kill_agent(self, instance):
         self.lab.kubelets.kill(self._names[instance])

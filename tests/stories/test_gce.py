@@ -66,3 +66,22 @@ def test_an_instance_that_its_group_recreated_can_be_replaced(engine):
         operator.run("roll", "web", "--yes")
         operator.assert_in_order(1)
         assert instance not in machines.left()
+
+
+@pytest.mark.nomad
+def test_instances_whose_clients_died_and_were_purged_are_destroyed():
+    with clusters.nomad() as cluster, platforms.gce(cluster, kind="zonal") as machines:
+        operator = Operator(cluster, machines)
+        operator.run("scale", "web", 1, "--yes")
+        cluster.deploy(REPLICAS)
+        first, [kept] = machines.left(), cluster.lab.get("/v1/nodes")
+        operator.run("scale", "web", 3, "--yes")
+        for instance in machines.left() - first:
+            cluster.kill_agent(instance)
+        for node in cluster.lab.get("/v1/nodes"):
+            if node["ID"] != kept["ID"]:
+                cluster.lab.put(f"/v1/node/{node['ID']}/purge")
+        with sampling(cluster) as samples:
+            operator.run("scale", "web", 1, "--yes")
+        operator.assert_in_order(1)
+        assert (machines.left(), min(samples)) == (first, REPLICAS)
