@@ -18,6 +18,12 @@ def shell(*words: str) -> str:
     return shlex.join(words)
 
 
+def muster_command(*words: str, on: Sequence[str] = ()) -> str:
+    """`on` are its subjects. A name that begins with a dash must not be taken for a flag."""
+    ends_options = ("--",) if any(name.startswith("-") for name in on) else ()
+    return shell("muster", *words, *ends_options, *on)
+
+
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
