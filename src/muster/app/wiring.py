@@ -80,6 +80,14 @@ class Context:
         return self.is_live and self.settings.journal == "cluster" and not self.state
 
     @property
+    def shares_history(self) -> bool:
+        """By default, only a process that has another reason to write to the cluster's store keeps it there."""
+        settings = self.settings
+        if settings.history:
+            return settings.history == "cluster"
+        return self.shares_journal and (settings.serve.may_write or bool(settings.notify))
+
+    @property
     def journal_path(self) -> Path:
         path = self.state or state_folder() / "journal.db"
         if not (self.state or path.is_absolute()):

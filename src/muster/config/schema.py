@@ -1,6 +1,7 @@
 """What version 1 of muster.toml holds. Add keys only with defaults, and rename nothing."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from muster.config.validation import TomlValidator
 from muster.model.accepted_risks import StandingAcceptance
 from muster.model.declared_owner import DeclaredOwner
 from muster.model.diagnosis import IgnoreRule
+from muster.model.finding import Severity
 from muster.model.sets import SetPolicy
 from muster.model.thresholds import Thresholds
 
@@ -55,11 +57,29 @@ class ServeSettings(Struct, frozen=True, kw_only=True):
         return self.resume or self.keep_size or self.repair or self.remove_gone_nodes or self.approve_certificates
 
 
+class ReceiverSettings(Struct, frozen=True, kw_only=True):
+    """A `[notify.NAME]` table. The URL is a secret, so everything else calls the receiver by that name."""
+
+    url: str | None = None
+    url_file: Path | None = None
+    url_env: str | None = None
+    severity: Severity = Severity.WARNING
+    settle: timedelta = timedelta(seconds=30)
+    cluster: str | None = None
+    """What messages call the cluster."""
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.url, self.url_file, self.url_env))) != 1:
+            raise ValueError("needs exactly one of url, url_file and url_env")
+
+
 class Config(Struct, frozen=True, kw_only=True):
     providers: dict[str, ProviderSettings] = {}
     sets: dict[str, DeclaredSet] = {}
     serve: ServeSettings = ServeSettings()
     journal: Literal["file", "cluster"] = "file"
+    history: Literal["file", "cluster"] | None = None
+    notify: dict[str, ReceiverSettings] = {}
     thresholds: Thresholds = Thresholds()
     ignore: tuple[IgnoreRule, ...] = ()
     accept: tuple[StandingAcceptance, ...] = ()

@@ -23,7 +23,7 @@ def finding_changes(
     old: Sequence[Finding], new: Sequence[Finding], identify_old: Identify = str, identify_new: Identify = str
 ) -> tuple[FindingChange, ...]:
     """What got worse comes first. It takes both readings as complete."""
-    before, after = _Faults(old, identify_old), _Faults(new, identify_new)
+    before, after = FaultIndex(old, identify_old), FaultIndex(new, identify_new)
     changes = [
         *after.lacking_in(before, whole=FindingEvent.CAME, part=FindingEvent.SPREAD),
         *before.lacking_in(after, whole=FindingEvent.WENT, part=FindingEvent.SHRANK),
@@ -32,7 +32,7 @@ def finding_changes(
     return tuple(sorted(changes, key=lambda change: list(FindingEvent).index(change.change)))
 
 
-class _Faults:
+class FaultIndex:
     """The faults of one reading, each with the worst severity of the findings that hold it."""
 
     def __init__(self, findings: Sequence[Finding], identify: Identify) -> None:
@@ -54,7 +54,7 @@ class _Faults:
             roots.setdefault((finding.code, self._identify(subject)), subject)
         return roots
 
-    def lacking_in(self, other: "_Faults", *, whole: FindingEvent, part: FindingEvent) -> Iterator[FindingChange]:
+    def lacking_in(self, other: "FaultIndex", *, whole: FindingEvent, part: FindingEvent) -> Iterator[FindingChange]:
         for finding in self.findings:
             roots = self.roots_of(finding)
             if only := [
@@ -63,7 +63,7 @@ class _Faults:
                 yield FindingChange(whole if len(only) == len(roots) else part, finding, tuple(only))
 
 
-def _severity_changes(before: _Faults, after: _Faults) -> Iterator[FindingChange]:
+def _severity_changes(before: FaultIndex, after: FaultIndex) -> Iterator[FindingChange]:
     for finding in after.findings:
         roots = {
             fault: name for fault, name in after.roots_of(finding).items() if after.roots[fault] is finding.severity

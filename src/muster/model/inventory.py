@@ -50,6 +50,13 @@ class Inventory(Protocol):
     @property
     def traits(self) -> ClusterTraits: ...
 
+    @property
+    def cluster_ids(self) -> Sequence[str]:
+        """A few IDs that no other cluster has. A later reading of this one is likely to share at least one."""
+
+    def down_nodes(self) -> Mapping[str, Sequence[str]]:
+        """By subject, those that the engine counts as down, each with the replicas that it had."""
+
     def stands_for(self, subject: str) -> str:
         """What stays the same when the subject is replaced, such as a pod's workload. Otherwise the subject."""
 

@@ -67,8 +67,23 @@ class Inventory:
             outlasts_nodes=bool(spaces.get("kube-system")),
         )
 
+    @property
+    def cluster_ids(self) -> Sequence[str]:
+        """Some nodes' too, since the namespaces may be unreadable."""
+        nodes = sorted(node.metadata.uid for node in self._cluster.nodes)
+        return [uid for uid in (self.traits.name, *nodes[:8]) if uid]
+
+    def down_nodes(self) -> Mapping[str, Sequence[str]]:
+        cluster = self._cluster
+        return {
+            node.subject: [pod.subject for pod in cluster.pods_on.get(node.name, ()) if not pod.is_finished]
+            for node in cluster.nodes
+            if node.condition("Ready") and not node.is_ready
+        }
+
     def stands_for(self, subject: str) -> str:
-        return self._lasting.get(subject, subject)
+        # Most findings that last are about nodes, and need no index of every pod.
+        return subject if subject.startswith("node/") else self._lasting.get(subject, subject)
 
     def shown(self, aspect: NodeAspect, key: str, value: str) -> str:
         if aspect is NodeAspect.LABEL:

@@ -65,6 +65,23 @@ class Inventory:
             outlasts_nodes=bool(servers),
         )
 
+    @property
+    def cluster_ids(self) -> Sequence[str]:
+        """Only the servers': a client may be moved to another cluster, and keeps its ID."""
+        return sorted({server.tags.id for server in self._cluster.servers} - {""})
+
+    def down_nodes(self) -> Mapping[str, Sequence[str]]:
+        cluster = self._cluster
+        return {
+            cluster.node_subject(node): [
+                cluster.allocation_subject(allocation)
+                for allocation in cluster.allocations_on(node)
+                if allocation.is_live or allocation.client_status == "lost"
+            ]
+            for node in cluster.nodes
+            if node.is_silent
+        }
+
     def stands_for(self, subject: str) -> str:
         cluster = self._cluster
         if subject.startswith("allocation/") and (allocation := cluster.allocation_by_subject.get(subject)):

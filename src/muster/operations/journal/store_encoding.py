@@ -59,20 +59,21 @@ def _write_once(store: KeyValueStore, key: str, value: str, version: str | None)
     return VersionedValue(value, written) if written else store.get(key)
 
 
-class ChunkedValue(Struct, frozen=True):
+class ChunkedValue(Struct, frozen=True, omit_defaults=True):
     """Where a value of any length lies. Its pieces never change, and mean nothing until a lease's value names them."""
 
     name: str
     pieces: int
+    folder: str = CHUNKS_FOLDER
 
     @property
     def keys(self) -> list[str]:
-        return [f"{CHUNKS_FOLDER}/{self.name}-{number}" for number in range(self.pieces)]
+        return [f"{self.folder}/{self.name}-{number}" for number in range(self.pieces)]
 
 
-def write_chunked(store: KeyValueStore, owner: str, value: str) -> ChunkedValue:
+def write_chunked(store: KeyValueStore, owner: str, value: str, folder: str = CHUNKS_FOLDER) -> ChunkedValue:
     pieces = [value[start : start + MAX_VALUE_BYTES] for start in range(0, len(value), MAX_VALUE_BYTES)]
-    chunked = ChunkedValue(f"{owner}-{secrets.token_hex(8)}", len(pieces))
+    chunked = ChunkedValue(f"{owner}-{secrets.token_hex(8)}", len(pieces), folder)
     for key, piece in zip(chunked.keys, pieces, strict=True):
         stored = compare_and_set(store, key, piece, None)
         if not stored or stored.value != piece:
