@@ -1,6 +1,7 @@
 """A snapshot's nodes, workloads and replicas as the web pages show them, whichever engine it runs."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
@@ -19,6 +20,13 @@ class NodeHealth(StrEnum):
     UNKNOWN = "unknown"
 
 
+class NodeTransit(StrEnum):
+    """Why it is ordinary that a node is not ready."""
+
+    JOINING = "joining"
+    LEAVING = "leaving"
+
+
 class NodeSummary(Struct, frozen=True, kw_only=True):
     name: str
     zone: str
@@ -29,6 +37,26 @@ class NodeSummary(Struct, frozen=True, kw_only=True):
     """Such as `not ready, cordoned`."""
     replicas: int | None
     """Without the finished. None unless all replicas were read."""
+    since: datetime | None = None
+    """When it went down or began to ail, if that is known."""
+    transit: NodeTransit | None = None
+
+
+class Readiness(StrEnum):
+    READY = "ready"
+    CHANGING = "changing"
+    """It lacks only replicas that are on their way, or whose absence harms no service, as a batch job's."""
+    SHORT = "short"
+    UNKNOWN = "unknown"
+
+
+class WorkloadSummary(Struct, frozen=True):
+    readiness: Readiness
+    ready: int | None
+    """None unless all replicas were read."""
+    wanted: int
+    since: datetime | None = None
+    """When it fell short, if that is known."""
 
 
 class ReplicaSummary(Struct, frozen=True, kw_only=True):
@@ -46,6 +74,24 @@ class NodeRelatedObject(Struct, frozen=True):
     state: str
 
 
+class NodeCondition(Struct, frozen=True, kw_only=True):
+    """A condition of a Kubernetes node, or a driver of a Nomad node."""
+
+    name: str
+    status: str
+    is_well: bool | None
+    """None if its status says neither."""
+    message: str = ""
+    since: datetime | None = None
+
+
+class NodeEvent(Struct, frozen=True, kw_only=True):
+    at: datetime | None
+    reason: str
+    message: str = ""
+    """Without secrets. A saved snapshot may have left it out."""
+
+
 class NodeDetails(Struct, frozen=True, kw_only=True):
     instance: str | None
     """The provider ID that it claims."""
@@ -53,6 +99,9 @@ class NodeDetails(Struct, frozen=True, kw_only=True):
     """Whatever else is worth a line, each under the engine's name for it."""
     labels: Mapping[str, str]
     replicas: tuple[ReplicaSummary, ...]
+    conditions: tuple[NodeCondition, ...]
+    events: tuple[NodeEvent, ...]
+    """Those that were read, newest first."""
     machines: tuple[NodeRelatedObject, ...] | None = None
     """None where the engine has no such thing, as for `certificates`."""
     certificates: tuple[NodeRelatedObject, ...] | None = None
@@ -68,6 +117,12 @@ class ClusterView(Protocol):
     @property
     def workloads(self) -> Sequence[str]:
         """The subjects of those that no other workload owns, in order."""
+
+    def workload_summary(self, subject: str) -> WorkloadSummary | None:
+        """None unless the subject is a workload that was read."""
+
+    def workloads_of(self, subject: str) -> Sequence[str]:
+        """The subjects of the workloads that a replica, or another workload, is part of."""
 
     def node_details(self, node: str) -> NodeDetails:
         """Of one of `nodes`."""

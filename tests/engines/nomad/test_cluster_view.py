@@ -2,7 +2,12 @@ import pytest
 
 from muster.engines.nomad.cluster import Cluster, Kind
 from muster.engines.nomad.cluster_view import ClusterView
+from muster.model.thresholds import Thresholds
 from tests.engines.nomad.builders import allocation, job, node
+
+
+def view_of(cluster):
+    return ClusterView(cluster, Thresholds())
 
 
 @pytest.mark.parametrize(
@@ -15,12 +20,12 @@ from tests.engines.nomad.builders import allocation, job, node
     ],
 )
 def test_a_nodes_standing_is_the_worst_that_nomad_says_of_it(fields, health):
-    assert ClusterView(Cluster(nodes=(node("a", **fields),))).nodes["a"].health == health
+    assert view_of(Cluster(nodes=(node("a", **fields),))).nodes["a"].health == health
 
 
 def test_an_allocation_on_a_silent_node_is_not_ready():
     nodes = node("a"), node("b", Status="down")
-    view = ClusterView(Cluster(nodes=nodes, jobs=(job(),), allocations=(allocation("a"), allocation("b", index=1))))
+    view = view_of(Cluster(nodes=nodes, jobs=(job(),), allocations=(allocation("a"), allocation("b", index=1))))
     assert [(replica.node, replica.is_ready) for replica in view.replicas_of("job/default/web")] == [
         ("a", True),
         ("b", False),
@@ -28,4 +33,4 @@ def test_an_allocation_on_a_silent_node_is_not_ready():
 
 
 def test_allocations_that_were_not_read_are_not_counted_as_none():
-    assert ClusterView(Cluster(nodes=(node("a"),), missing_kinds={Kind.ALLOCATIONS: None})).nodes["a"].replicas is None
+    assert view_of(Cluster(nodes=(node("a"),), missing_kinds={Kind.ALLOCATIONS: None})).nodes["a"].replicas is None

@@ -7,8 +7,22 @@ from muster.engines.nomad.cluster import NO_ID, Cluster, Kind
 from muster.engines.nomad.objects.allocation import Allocation
 from muster.engines.nomad.objects.node import Node, PasteCoverage
 from muster.engines.nomad.objects.probe import instance_of
+from muster.engines.nomad.objects.timestamps import exact_seconds
+from muster.engines.nomad.rules.down_nodes import superseded_pairs
 from muster.engines.nomad.selected_keys import SelectedKeys
-from muster.model.cluster_view import NodeDetails, NodeHealth, NodeSummary, ReplicaSummary
+from muster.engines.nomad.workload_readiness import WorkloadReadiness, allocation_state, moment
+from muster.model.cluster_view import (
+    NodeCondition,
+    NodeDetails,
+    NodeEvent,
+    NodeHealth,
+    NodeSummary,
+    NodeTransit,
+    ReplicaSummary,
+    WorkloadSummary,
+)
+from muster.model.thresholds import Thresholds
+from muster.text.secret_redaction import without_secrets
 
 _HEALTH_BY_STATUS = {
     "ready": NodeHealth.READY,
@@ -19,8 +33,9 @@ _HEALTH_BY_STATUS = {
 
 
 class ClusterView:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, thresholds: Thresholds) -> None:
+        self._cluster, self._thresholds = cluster, thresholds
+        self._readiness = WorkloadReadiness(cluster, thresholds.replica_pending)
         self._named = dict(zip(cluster.node_names, cluster.nodes, strict=True))
 
     @cached_property
@@ -35,6 +50,22 @@ class ClusterView:
     def _selection(self) -> SelectedKeys:
         return SelectedKeys(self._cluster)
 
+    def workload_summary(self, subject: str) -> WorkloadSummary | None:
+        job = self._cluster.job_by_subject.get(subject)
+        return self._readiness.of(job) if job else None
+
+    def workloads_of(self, subject: str) -> Sequence[str]:
+        cluster, (kind, _, name) = self._cluster, subject.partition("/")
+        if kind == "allocation" and (allocation := cluster.allocation_by_subject.get(subject)):
+            owner = f"job/{allocation.namespace}/{allocation.job_id}"
+        elif kind == "group":
+            owner = f"job/{name.rpartition('/')[0]}"
+        elif (job := cluster.job_by_subject.get(subject)) and job.parent_id:
+            return [f"job/{job.namespace}/{job.parent_id}"]
+        else:
+            return []
+        return [owner, *self.workloads_of(owner)]
+
     def node_details(self, node: str) -> NodeDetails:
         cluster, found = self._cluster, self._named[node]
         unknown = [cluster.node_unread(found)] if found.is_stub else []
@@ -46,6 +77,8 @@ class ClusterView:
                 f"meta.{key}": self._selection.shown(f"meta.{key}", value) for key, value in (found.meta or {}).items()
             },
             replicas=tuple(self._replica(own) for own in cluster.allocations_on(found) if own.is_live),
+            conditions=tuple(_drivers(found)),
+            events=tuple(_events(found)),
             unknown=tuple(unknown),
         )
 
@@ -72,18 +105,29 @@ class ClusterView:
             health=health,
             state=state,
             replicas=live if cluster.is_complete(Kind.ALLOCATIONS) else None,
+            since=moment(node.status_updated_at) if health in (NodeHealth.DOWN, NodeHealth.AILING) else None,
+            transit=self._transit(node),
         )
+
+    def _transit(self, node: Node) -> NodeTransit | None:
+        """The record of a machine that is gone stays down until garbage collection, a day later."""
+        if node.status == "initializing":
+            age = self._cluster.age(node.status_updated_at)
+            return NodeTransit.JOINING if age is not None and age < self._thresholds.node_down else None
+        if node.status != "down":
+            return None
+        drain = node.last_drain
+        is_scaled_in = drain and drain.is_autoscalers and node.scheduling_eligibility == "ineligible"
+        return NodeTransit.LEAVING if is_scaled_in or node.id in self._superseded else None
+
+    @cached_property
+    def _superseded(self) -> set[str]:
+        return {old.id for old, _ in superseded_pairs(self._cluster)}
 
     def _replica(self, allocation: Allocation) -> ReplicaSummary:
         cluster = self._cluster
         node = cluster.node_by_id.get(allocation.node_id)
-        state = allocation.client_status or "unknown"
-        if state == "running" and not allocation.is_wanted:
-            state = "stopping"
-        elif state == "running" and allocation.health is False:
-            state = "unhealthy"
-        elif state == "running" and node and _HEALTH_BY_STATUS.get(node.status) is NodeHealth.DOWN:
-            state = "on a silent node"
+        state = allocation_state(cluster, allocation)
         return ReplicaSummary(
             subject=cluster.allocation_subject(allocation),
             workload=f"job/{allocation.namespace}/{allocation.job_id}",
@@ -93,12 +137,34 @@ class ClusterView:
         )
 
 
+def _drivers(node: Node) -> Iterator[NodeCondition]:
+    """What a silent node last said of a driver may no longer hold."""
+    changed = {event.driver: event.timestamp for event in node.events or ()}
+    for name, driver in sorted((node.drivers or {}).items(), key=lambda pair: (not pair[1].detected, pair[0])):
+        status = "not detected" if not driver.detected else "healthy" if driver.healthy else "unhealthy"
+        message = without_secrets(driver.health_description)
+        yield NodeCondition(
+            name=name,
+            status=status,
+            is_well=driver.healthy if driver.detected and not node.is_silent else None,
+            message="" if message.lower() == status else message,
+            since=moment(exact_seconds(changed.get(name))),
+        )
+
+
+def _events(node: Node) -> Iterator[NodeEvent]:
+    for event in reversed(node.events or ()):
+        at, message = moment(exact_seconds(event.timestamp)), without_secrets(event.message)
+        if event.driver:
+            yield NodeEvent(at=at, reason=f"Driver {event.driver}", message=message)
+        else:
+            yield NodeEvent(at=at, reason=message)
+
+
 def _facts(node: Node) -> Iterator[tuple[str, str]]:
-    drivers = sorted((name, driver.healthy) for name, driver in (node.drivers or {}).items() if driver.detected)
     yield "ID", "" if node.id.startswith(NO_ID) else node.id
     yield "Address", node.http_addr or node.address
     yield "Class", node.node_class
     yield "Version", (node.attributes or {}).get("nomad.version", "")
-    yield "Drivers", ", ".join(name if healthy else f"{name} (unhealthy)" for name, healthy in drivers)
     yield "Host volumes", ", ".join(sorted(node.host_volumes or ()))
     yield "Host networks", ", ".join(sorted(node.host_networks or ()))

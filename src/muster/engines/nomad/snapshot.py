@@ -97,7 +97,7 @@ class Snapshot:
         return NodeRecords(tuple(records), stub if cluster.is_complete(Kind.NODES) else cluster.unread(Kind.NODES))
 
     def cluster_view(self, thresholds: Thresholds) -> ClusterView:
-        return ClusterView(self.cluster)
+        return ClusterView(self.cluster, thresholds)
 
     def inventory(self, thresholds: Thresholds) -> Inventory:
         return Inventory(self.cluster)

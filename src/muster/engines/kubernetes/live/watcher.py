@@ -14,6 +14,7 @@ from muster.engines.kubernetes.live.custom_owners import OwnerReader
 from muster.engines.kubernetes.live.kubelet_heartbeats import Heartbeats
 from muster.engines.kubernetes.live.policy_params import ParamReader
 from muster.engines.kubernetes.live.watch_cache import WatchCache, read_scope, start_watches
+from muster.engines.kubernetes.objects.event import NODE_EVENTS
 from muster.engines.kubernetes.objects.metadata import is_newer
 from muster.engines.kubernetes.snapshot import Snapshot
 from muster.model.errors import ClusterError
@@ -59,8 +60,7 @@ class LiveWatcher:
         index.custom_owners = self._owners.of(index.pods.all())
         index.policy_params = self._params.of(*index.policies())
         cluster = index.cluster(now)
-        if not (selectors := relevant_event_selectors(cluster)):
-            return Snapshot(cluster)
+        selectors = relevant_event_selectors(cluster) + [NODE_EVENTS] * cluster.is_complete("Event")
         tables = (self._watched_events(selector).cache.index.tables["Event"].all() for selector in selectors)
         events = {
             (event.metadata.namespace, event.metadata.name): event

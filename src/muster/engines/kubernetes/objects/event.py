@@ -34,6 +34,8 @@ VOLUME_TIMEOUT = "timeout"
 """The `cause` of an event that only says that the kubelet is still waiting for volumes."""
 POD_WARNINGS = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling,reason!=BackOff"
 """Selects all of those in one list, without the two commonest Warnings, which a pod's own status repeats."""
+NODE_EVENTS = "involvedObject.kind=Node"
+"""No rule reads these. `muster serve` watches them for the pages of nodes."""
 
 
 class Series(ApiStruct, frozen=True):
