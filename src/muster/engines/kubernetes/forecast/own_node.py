@@ -10,6 +10,7 @@ is the worst for its own. A pod that would have to preempt a running one does no
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from muster.engines.common.node_bitset import members
 from muster.engines.common.temporary_shortfalls import judged, too_few_serving, worst_shortfalls
@@ -105,14 +106,13 @@ def _returning(run: Simulation, to_evict: Sequence[EvictedPod]) -> Iterator[Evic
             emptied.fleet.discard(evicted.pod)
     emptied.waiting += _other_pending_pods(run)
     opened = emptied.uncordoned(run.nodes).fleet
-    replacements = dict.fromkeys(map(replacement_of, emptied.waiting))
-    reach = {replacement: feasible(opened, replacement.replica) for replacement in replacements}
+    reach = cache(lambda replacement: feasible(opened, replacement.replica))
     for node, own in group_by(run.waiting, lambda pod: _own_node(run, pod)).items():
         if node is None:
             continue
         later = emptied.uncordoned(1 << node)
         others = (pod for pod in later.waiting if _own_node(run, pod) != node)
-        rivals = [pod for pod in others if reach[replacement_of(pod)] >> node & 1]
+        rivals = [pod for pod in others if reach(replacement_of(pod)) >> node & 1]
         _fill(later, node, rivals)
         _fill(later, node, own)
         if len(later.preempted) == len(run.preempted):
