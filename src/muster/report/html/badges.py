@@ -32,6 +32,7 @@ HEALTH = {
     Tone.WARN: "Warning",
     Tone.UNKNOWN: "Cannot tell",
     Tone.IDLE: "Cordoned",
+    Tone.INFO: "Joining or leaving",
     Tone.OK: "No fault",
 }
 SEVERITIES = {

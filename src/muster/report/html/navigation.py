@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from muster.report.html.badges import Tone
 from muster.text.source_options import SourceOptions
 
 Item = TypeVar("Item")
@@ -29,6 +30,13 @@ class Freshness(Struct, frozen=True, kw_only=True):
     """Changes whenever a page may have. Empty if none will."""
     is_unfinished: bool = False
     """The page lacks something that is on its way, and asks again until it has it."""
+    tone: Tone = Tone.OK
+    """How the whole fleet stands."""
+
+    @property
+    def icon(self) -> str:
+        tone = Tone.UNKNOWN if self.error else self.tone
+        return f"icon-{tone}.svg" if tone in (Tone.BAD, Tone.WARN, Tone.UNKNOWN) else "icon.svg"
 
 
 class Paged(Struct, Generic[Item], frozen=True):

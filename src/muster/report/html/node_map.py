@@ -87,12 +87,14 @@ def health_tiles(nodes: Mapping[str, NodeSummary], diagnosis: Diagnosis) -> dict
     unknowns = {unknown.subject: unknown.needs for unknown in reversed(diagnosis.unknown)}
     tiles = {}
     for name, node in nodes.items():
-        tone, why = _HEALTH_TONES[node.health], ""
+        tone, why = Tone.INFO if node.transit else _HEALTH_TONES[node.health], ""
         if codes := faults.get(f"node/{name}"):
             tone, why = worst_tone([tone, *codes.values()]), ", ".join(codes)
         elif needs := unknowns.get(f"node/{name}") or unknowns.get("cluster"):
             tone, why = worst_tone([tone, Tone.UNKNOWN]), f"not read: {needs}"
         word = "Down" if node.health is NodeHealth.DOWN else "Critical" if tone is Tone.BAD else HEALTH[tone]
+        if node.transit and tone is not Tone.BAD:
+            word = node.transit.capitalize() if tone is Tone.INFO else HEALTH[tone]
         tiles[name] = NodeTile(node, tone, word, why)
     return tiles
 

@@ -1,5 +1,6 @@
 """Fills templates: for the server, or as one page that needs no server, to attach to a ticket."""
 
+import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -20,19 +21,29 @@ from muster.report import diagnosis, differences, forecasts, operations, placeme
 from muster.report.grouping import by_cause, by_need
 from muster.report.html import badges, navigation
 from muster.report.html.drain_diagram import drain_diagram_of
+from muster.report.html.fleet_health import cluster_troubles, fleet_health
 from muster.report.html.navigation import Freshness
 from muster.report.html.node_map import MapQuery, drain_tiles, health_tiles, node_map
 from muster.report.html.tables import grid_of
+from muster.report.html.workload_list import findings_by_workload, workload_rows
 from muster.report.spare import spare_headline
 from muster.text import wording
 from muster.text.escaping import escape_controls
 
-ASSETS = {"muster.css": "text/css", "muster.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ICONS = ("icon.svg", "icon-bad.svg", "icon-warn.svg", "icon-unknown.svg")
+ASSETS = {"muster.css": "text/css", "muster.js": "text/javascript", **dict.fromkeys(_ICONS, "image/svg+xml")}
+_ONLY_IF_FRESH = re.compile(r'<span data-stale="([^"]*)">[^<]*</span>')
+"""What `parts.if_fresh` writes. live.js makes the same change when the server stops answering."""
 _PARTS = {"muster.css": ("theme.css", "layout.css", "figures.css"), "muster.js": ("controls.js", "live.js")}
 
 
 def render(template: str, freshness: Freshness, values: Mapping[str, object], *, stands_alone: bool = False) -> str:
-    return _environment(stands_alone).get_template(f"{template}.html").render(values, freshness=freshness)
+    page = _environment(stands_alone).get_template(f"{template}.html").render(values, freshness=freshness)
+    return _ONLY_IF_FRESH.sub(r"\1", page) if freshness.error else page
+
+
+def error_page(status: int, headline: str, message: str, home: str) -> str:
+    return render("error", Freshness(), {"status": status, "headline": headline, "message": message, "home": home})
 
 
 @cache
@@ -51,7 +62,7 @@ def asset(name: str) -> str:
 
 
 @cache
-def _digest(name: str) -> str:
+def digest(name: str) -> str:
     return b64encode(sha256(asset(name).encode()).digest()).decode()
 
 
@@ -87,7 +98,7 @@ def _environment(stands_alone: bool) -> Environment:
         "url_encoded": navigation.url_encoded,
         "subject_url": (lambda _: None) if stands_alone else navigation.subject_url,
         "asset": asset,
-        "digest": _digest,
+        "digest": digest,
         "by_cause": by_cause,
         "by_need": by_need,
         "meaning": _meaning,
@@ -121,7 +132,9 @@ def _environment(stands_alone: bool) -> Environment:
 def check_report(shown: Diagnosis, unfiltered: Diagnosis, view: ClusterView) -> str:
     """The map shows the `unfiltered` findings: a filter must not make a node look healthy."""
     nodes = node_map(health_tiles(view.nodes, unfiltered), MapQuery())
-    return _report("check_report", shown, diagnosis=shown, map=nodes)
+    workloads = workload_rows(view, findings_by_workload(view, shown.findings))
+    health = fleet_health(shown, cluster_troubles(shown, view, workloads))
+    return _report("check_report", shown, diagnosis=shown, health=health, map=nodes)
 
 
 def drain_report(prediction: Prediction, moves: Sequence[ReplicaMove], supposing: str) -> str:

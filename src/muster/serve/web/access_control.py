@@ -4,19 +4,17 @@ import base64
 import hashlib
 import hmac
 import ipaddress
-import json
 import re
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from muster.model.errors import InputError
-from muster.report.as_json import SCHEMA
 from muster.serve.event_log import EventSink, failure_event
+from muster.serve.web.error_replies import Refusal
 from muster.text.wording import quoted
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8470
@@ -116,10 +114,6 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if (address := _address(host)) else host == "localhost"
 
 
-def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    return Response(json.dumps({"schema": SCHEMA, "error": message}), status, headers, "application/json")
-
-
 class GuardMiddleware:
     def __init__(self, app: ASGIApp, access: ListenSettings, emit: EventSink) -> None:
         self._app, self._access, self._emit = app, access, emit
@@ -137,32 +131,33 @@ class GuardMiddleware:
             await send(message)
 
         try:
-            await (self._rejection(scope) or self._app)(scope, receive, send_guarded)
+            refusal = self._rejection(scope)
+            await (refusal.response_to(scope) if refusal else self._app)(scope, receive, send_guarded)
         except Exception as error:
             self._emit(failure_event("web", error))
             if not has_begun:
-                await error_response(500, "Internal error. See muster's log.")(scope, receive, send_guarded)
+                await Refusal(500, "Internal error. See muster's log.").response_to(scope)(scope, receive, send_guarded)
 
-    def _rejection(self, scope: Scope) -> Response | None:
+    def _rejection(self, scope: Scope) -> Refusal | None:
         headers = Headers(scope=scope)
         if len(scope["raw_path"]) + len(scope["query_string"]) > MAX_URL_BYTES:
-            return error_response(414, "The URL is too long. Use a selector to name many nodes.")
+            return Refusal(414, "The URL is too long. Use a selector to name many nodes.")
         if sum(len(name) + len(value) for name, value in scope["headers"]) > MAX_HEADER_BYTES:
-            return error_response(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The headers are too long.")
+            return Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The headers are too long.")
         if not self._access.answers_to(headers.get("host", "")):
-            return error_response(HTTPStatus.BAD_REQUEST, "This server does not answer to that host. See --allow-host.")
+            return Refusal(HTTPStatus.BAD_REQUEST, "This server does not answer to that host. See --allow-host.")
         if scope["path"] not in _OPEN_PATHS and not self._has_token(headers.get("authorization", "")):
             wanted = "Give the token, as a bearer token or as the password of any user."
-            return error_response(HTTPStatus.UNAUTHORIZED, wanted, {"WWW-Authenticate": 'Basic realm="muster"'})
+            return Refusal(HTTPStatus.UNAUTHORIZED, wanted, {"WWW-Authenticate": 'Basic realm="muster"'})
         if scope["method"] == "POST" and scope["path"] in MAX_BODY_BYTES:
             return _post_rejection(headers, MAX_BODY_BYTES[scope["path"]])
         if headers.get("content-length", "0") != "0" or "transfer-encoding" in headers:
-            return error_response(413, "A request cannot have a body. Use the query string.", {"Connection": "close"})
+            return Refusal(413, "A request cannot have a body. Use the query string.", {"Connection": "close"})
         if scope["method"] not in ("GET", "HEAD"):
-            return error_response(HTTPStatus.METHOD_NOT_ALLOWED, "This server only reads.", {"Allow": "GET, HEAD"})
+            return Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "This server only reads.", {"Allow": "GET, HEAD"})
         # Another site's page could not read an answer, but it could keep the server busy.
         if headers.get("sec-fetch-site") in ("cross-site", "same-site") and headers.get("sec-fetch-dest") != "document":
-            return error_response(HTTPStatus.FORBIDDEN, "Cross-site requests are not allowed, except links.")
+            return Refusal(HTTPStatus.FORBIDDEN, "Cross-site requests are not allowed, except links.")
         return None
 
     def _has_token(self, authorization: str) -> bool:
@@ -175,15 +170,15 @@ class GuardMiddleware:
         return hmac.compare_digest(given, wanted)
 
 
-def _post_rejection(headers: Headers, max_bytes: int) -> Response | None:
+def _post_rejection(headers: Headers, max_bytes: int) -> Refusal | None:
     close = {"Connection": "close"}
     # Browsers send an origin with every POST, and none of muster's pages posts. So this is another site's form.
     if "origin" in headers:
-        return error_response(HTTPStatus.FORBIDDEN, "A web page cannot send a POST here.", close)
+        return Refusal(HTTPStatus.FORBIDDEN, "A web page cannot send a POST here.", close)
     if "transfer-encoding" in headers:
-        return error_response(HTTPStatus.LENGTH_REQUIRED, "Give the body's length in Content-Length.", close)
+        return Refusal(HTTPStatus.LENGTH_REQUIRED, "Give the body's length in Content-Length.", close)
     if int(headers.get("content-length", "0")) > max_bytes:
-        return error_response(413, f"The body is larger than {max_bytes >> 20} MiB, which is the limit.", close)
+        return Refusal(413, f"The body is larger than {max_bytes >> 20} MiB, which is the limit.", close)
     return None
 
 

@@ -28,8 +28,8 @@ from muster.serve.web.access_control import (
     MAX_URL_BYTES,
     GuardMiddleware,
     ListenSettings,
-    error_response,
 )
+from muster.serve.web.error_replies import Refusal, error_response
 
 _MAX_CONNECTIONS = 512
 _GRACE_SECONDS = 1
@@ -41,11 +41,15 @@ def application(cache: SnapshotCache, access: ListenSettings, emit: EventSink) -
     app = Starlette(
         routes=[*json_api.routes(cache), *pages.routes(cache)],
         middleware=[Middleware(GuardMiddleware, access, emit)],
-        exception_handlers={MusterError: _handle_error},
+        exception_handlers={MusterError: _handle_error, HTTPStatus.NOT_FOUND: _not_found},
     )
     # Behind a proxy that provides TLS, such a redirect would lead to plain HTTP.
     app.router.redirect_slashes = False
     return app
+
+
+async def _not_found(request: Request, _error: Exception) -> Response:
+    return Refusal(HTTPStatus.NOT_FOUND, "Nothing is served at this address.").response_to(request.scope)
 
 
 async def _handle_error(_request: Request, error: Exception) -> Response:

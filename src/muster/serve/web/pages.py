@@ -17,7 +17,6 @@ from starlette.routing import Route
 from muster.model.cluster_view import ReplicaSummary
 from muster.model.diagnosis import Diagnosis
 from muster.model.errors import InputError, MusterError, UnavailableError
-from muster.model.finding import Finding
 from muster.model.what_if import DrainOptions, WhatIf
 from muster.report.html.badges import OUTLOOKS, Tone, tone_of, worst_tone
 from muster.report.html.drain_diagram import drain_diagram_of
@@ -25,8 +24,10 @@ from muster.report.html.navigation import Freshness, paged
 from muster.report.html.node_map import MapQuery, NodeTile, drain_tiles, health_tiles, node_map
 from muster.report.html.rendering import ASSETS, asset, load_templates, render
 from muster.report.html.tables import progress_of, set_tables_of
+from muster.report.html.workload_list import WorkloadRow
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
+from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
 from muster.text.wording import quoted
 
 TemplateAndValues: TypeAlias = tuple[str, Mapping[str, object]]
@@ -42,6 +43,8 @@ def warm_up(cached: CachedSnapshot) -> None:
     """An engine builds each index at the first query that needs it, so a few are run before any request."""
     view, nodes = cached.cluster_view, list(_health(cached))
     # The pages of a subject that fails say so. It must not keep the snapshot from the others, or from the alerts.
+    with suppress(Exception):
+        troubles_of(cached)
     for subject in _sample(view.workloads):
         with suppress(Exception):
             view.replicas_of(subject)
@@ -71,7 +74,13 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
             tiles = cached.memo(("drains", each.now), lambda: drain_tiles(cached.cluster_view.nodes, each.forecasts))
             lag = cached.check.now - each.now if cached.check.now and each.now else None
     nodes = node_map(tiles, query)
-    return "fleet", {"diagnosis": cached.check, "map": nodes, "lag": lag, "is_unfinished": is_unfinished}
+    return "fleet", {
+        "diagnosis": cached.check,
+        "health": health_of(state),
+        "map": nodes,
+        "lag": lag,
+        "is_unfinished": is_unfinished,
+    }
 
 
 def finding(state: CachedState, params: QueryParams) -> TemplateAndValues:
@@ -82,21 +91,12 @@ def finding(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 def workloads(state: CachedState, params: QueryParams) -> TemplateAndValues:
     cached, text = state.require(), params.get("q", "")
-    concerning: dict[str, Finding] = {
-        name: finding for finding in reversed(cached.check.findings) for name in finding.subjects
-    }
     terms = text.casefold().split()
-    found = [
-        workload for workload in cached.cluster_view.workloads if all(term in workload.casefold() for term in terms)
-    ]
-    found.sort(key=lambda name: -concerning[name].severity.rank if name in concerning else 1)
+    found = [row for row in workloads_of(cached) if all(term in row.subject.casefold() for term in terms)]
     shown = paged(found, _page_number(params))
-    replicas = cached.memo(("replicas", *shown.items), lambda: list(map(cached.cluster_view.replicas_of, shown.items)))
     return "workloads", {
         "q": text,
         "shown": shown,
-        "replicas_of": dict(zip(shown.items, replicas, strict=True)),
-        "concerning": concerning,
         "unknown": [unknown for unknown in cached.check.unknown if unknown.subject == "cluster"],
     }
 
@@ -105,12 +105,25 @@ def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
     cached, target = state.require(), _required(params, "subject")
     diagnosis = _why(cached, target)
     subject = next(iter(diagnosis.subjects), target)
-    replicas = _replicas_of(cached, subject)
+    replicas, workload = _replicas_of(cached, subject), None
+    if summary := cached.memo(("summary", subject), lambda: cached.cluster_view.workload_summary(subject)):
+        told = {(finding.code, finding.subject) for finding in diagnosis.findings}
+        others = (found for found in findings_of(cached).get(subject, ()) if (found.code, found.subject) not in told)
+        diagnosis, workload = replace(diagnosis, findings=(*diagnosis.findings, *others)), WorkloadRow(subject, summary)
     tones = [tone_of(diagnosis.findings, has_unknowns=bool(diagnosis.unknown) or not diagnosis.subjects)]
     tones += [OUTLOOKS[placement.outlook] for placement in diagnosis.placements]
-    tones += [Tone.WARN for replica in replicas if not replica.is_ready]
+    tones += [Tone.INFO if workload else Tone.WARN for replica in replicas if not replica.is_ready]
+    tones += [workload.readiness_tone] if workload else []
+    if subject.startswith("node/") and (tile := _health(cached).get(subject.removeprefix("node/"))):
+        tones.append(tile.tone)
     shown = paged(sorted(replicas, key=lambda replica: replica.is_ready), _page_number(params), 50)
-    return "why", {"subject": subject, "diagnosis": diagnosis, "tone": worst_tone(tones), "replicas": shown}
+    return "why", {
+        "subject": subject,
+        "diagnosis": diagnosis,
+        "tone": worst_tone(tones),
+        "replicas": shown,
+        "workload": workload,
+    }
 
 
 def node(state: CachedState, params: QueryParams) -> TemplateAndValues:
@@ -269,6 +282,7 @@ def _freshness(state: CachedState, *, is_unfinished: bool) -> Freshness:
         # Files never change once they are read.
         version=_version(state) if state.is_live or is_unfinished else "",
         is_unfinished=is_unfinished,
+        tone=health_of(state).tone,
     )
 
 

@@ -6,6 +6,7 @@ const REST_FOR_EACH_MS = 2;
 const LONGEST_REST_MS = 20000;
 const THE_READERS_OWN = new Set(["open", "tabindex"]);
 const PULSE = new URL("./pulse", location.href);
+const UNKNOWN_ICON = "./static/icon-unknown.svg";
 const SPANS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 const ages = () => [...document.querySelectorAll("[data-age]")];
@@ -72,8 +73,22 @@ async function refresh() {
   const focused = document.activeElement;
   morph(document.body, fresh.body);
   if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
+  setIcon(fresh.querySelector("link[rel=icon]").getAttribute("href"));
   if (document.title !== fresh.title) say((document.title = fresh.title));
   settleMap();
+}
+
+function setIcon(address) {
+  const icon = document.querySelector("link[rel=icon]");
+  if (icon.getAttribute("href") !== address) icon.setAttribute("href", address);
+}
+
+// Only a fresh page undoes this, so one is asked for as soon as the server answers.
+function callNothingWell() {
+  hasFailed = true;
+  for (const words of document.querySelectorAll("[data-stale]")) words.textContent = words.dataset.stale;
+  setIcon(UNKNOWN_ICON);
+  document.title = "muster does not answer";
 }
 
 function showAges() {
@@ -90,6 +105,7 @@ async function catchUp(pulse) {
   if (pulse.edition !== document.body.dataset.edition || hasFailed || "unfinished" in document.body.dataset) {
     restedAt = Infinity;
     hasFailed = await refresh().then(() => false, () => true);
+    if (!hasFailed) document.documentElement.classList.remove("unheard");
     // The server works on one question at a time, so a costly page that is left open must leave it to others.
     restedAt = Date.now() + Math.min(REST_FOR_EACH_MS * (Date.now() - heardAt), LONGEST_REST_MS);
   }
@@ -108,11 +124,14 @@ async function listen() {
   } catch {
     isHeard = false;
   }
-  document.documentElement.classList.toggle("unheard", !isHeard || hasFailed);
+  if (!isHeard || hasFailed) callNothingWell();
+  document.documentElement.classList.toggle("unheard", hasFailed);
   setTimeout(listen, EVERY_MS);
 }
 
 if ("edition" in document.body.dataset) {
+  // It is needed when the server can no longer send it.
+  new Image().src = UNKNOWN_ICON;
   setInterval(showAges, 1000);
   setTimeout(listen, EVERY_MS);
 }
