@@ -7,16 +7,19 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
+from muster.model.control import Observation
 from muster.model.errors import InputError, ProviderError
 from muster.model.intent import ReapIntent, RollIntent, ScaleIntent, SetIntent
 from muster.model.journal import Journal, OperationRecord, OperationStatus
-from muster.model.sets import MachinePhase, SetMachine, SetState
+from muster.model.provider import GroupMember, GroupState, PowerState
+from muster.model.sets import MachinePhase, SetMachine, SetPolicy, SetState
 from muster.model.thresholds import Thresholds
 from muster.operations.environment import Environment
 from muster.operations.history import History
 from muster.operations.observed_state import ObservedState
 from muster.operations.sets.remove_machines import LEAK_GRACE, leaked_machines
 from muster.operations.sets.set_reading import (
+    SetReading,
     operations_on_set,
     read_set_history,
     scales_and_rolls,
@@ -48,14 +51,35 @@ class SetManager:
         other = next((record.id for record in self._records(name) if record.status.is_under_way), None)
         if view.unreadable_reason:
             return SetState(policy=view.policy, unreadable=view.unreadable_reason, operation=other)
-        counted = (replace(machine, replicas=view.replica_count(machine)) for machine in view.machines)
-        if any(unknown.needs == "nodes" for unknown in view.seen.cluster.unknowns):
-            counted = (_with_unread_node(machine) for machine in counted)
-        machines = tuple(sorted(counted, key=lambda machine: machine.member.name))
-        wanted = self._wanted(view)
+        machines, wanted = _machines(view), self._wanted(view)
         return SetState(
             policy=view.policy, wanted=wanted, group_state=view.group_state, machines=machines, operation=other
         )
+
+    def left_behind(self, states: Sequence[SetState]) -> list[SetState]:
+        """The machines of sets that are gone, for showing only. `states` are those of the sets that are known.
+
+        A provider's are known only from the journal: those that an operation saw in the set, and whose node is alive.
+        """
+        cluster = self.environment.control.observe()
+        found = [
+            (name, members, True, "these machines have outlived their set, or were taken out of it")
+            for name, members in sorted(cluster.left_behind().items())
+        ]
+        intents = (record.intent for record in self.journal.records())
+        names = {intent.set for intent in intents if isinstance(intent, SetIntent)}
+        listed_now = {machine.id for state in states for machine in state.machines}
+        for name in sorted(names - {state.policy.name for state in states if not state.unreadable}):
+            ids = read_set_history(self.journal, self._records(name)).members - listed_now
+            if members := list(_members_with_nodes(cluster, ids)):
+                found.append((name, members, False, "no provider lists these machines, which the journal saw in it"))
+        left = []
+        for name, members, is_machine_set, obstacle in found:
+            group = GroupState(members=tuple(members), obstacle=f"{obstacle}.")
+            reading = SetReading(policy=SetPolicy(name=name), group_state=group, is_machine_set=is_machine_set)
+            machines = _machines(self._view_of(reading, cluster))
+            left.append(SetState(policy=reading.policy, group_state=group, machines=machines))
+        return left
 
     def scale_intent(self, name: str, size: int) -> ScaleIntent:
         if size < 0:
@@ -164,11 +188,27 @@ class SetManager:
     def _view(self, name: str) -> SetView:
         reading = self.environment.read_set(name, read_set_history(self.journal, self._records(name)))
         cluster = self.environment.control.observe()
-        reading = with_machine_set(reading, cluster)
+        return self._view_of(with_machine_set(reading, cluster), cluster)
+
+    def _view_of(self, reading: SetReading, cluster: Observation) -> SetView:
         return SetView(ObservedState(cluster=cluster, thresholds=self.thresholds, started=cluster.now, reading=reading))
 
     def _records(self, name: str) -> list[OperationRecord]:
         return operations_on_set(self.journal, self.environment.control.identity, name)
+
+
+def _machines(view: SetView) -> tuple[SetMachine, ...]:
+    counted = (replace(machine, replicas=view.replica_count(machine)) for machine in view.machines)
+    if any(unknown.needs == "nodes" for unknown in view.seen.cluster.unknowns):
+        counted = (_with_unread_node(machine) for machine in counted)
+    return tuple(sorted(counted, key=lambda machine: machine.member.name))
+
+
+def _members_with_nodes(cluster: Observation, instances: frozenset[str]) -> Iterator[GroupMember]:
+    """Only an agent that answers shows that its machine still exists."""
+    for instance in sorted(instances):
+        if node := next((node for node in cluster.nodes_on(instance) if not node.agent.is_unresponsive), None):
+            yield GroupMember(id=instance, name=node.ref.name, power=PowerState.RUNNING, launched_at=None)
 
 
 def _with_unread_node(machine: SetMachine) -> SetMachine:

@@ -14,6 +14,7 @@ deletion (machineset_deletion_order.go), and older releases rank an unhealthy Ma
 - No Machine is annotated until the set has deleted the last one, so it cannot take them out of order.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -44,6 +45,7 @@ from muster.text.wording import counted, listed, shell
 
 SET_KIND, DEPLOYMENT_KIND, CLUSTER_KIND = "ClusterApiMachineSet", "MachineDeployment", "ClusterApiCluster"
 _TOPOLOGY_OWNED = "topology.cluster.x-k8s.io/owned"
+_SET_LABELS = ("cluster.x-k8s.io/deployment-name", "cluster.x-k8s.io/set-name")
 _TOPOLOGY_NAME = "topology.cluster.x-k8s.io/deployment-name"
 _AGE_TO_TIE = timedelta(days=365)
 """Under Oldest, the rank of a Machine this old has reached the highest that old releases give an annotated one."""
@@ -133,6 +135,18 @@ def group_of(index: ObjectIndex, machine: ClusterApiMachine) -> MachineGroup | N
 
 def group_states(index: ObjectIndex) -> dict[str, GroupState]:
     return {name: _group_state(group) for name, group in groups(index).items()}
+
+
+def left_behind(index: ObjectIndex) -> Iterator[tuple[str, GroupMember]]:
+    """Each Machine whose MachineDeployment or MachineSet is gone, with that one's name."""
+    is_unread = index.unread(SET_KIND) or index.unread(DEPLOYMENT_KIND)
+    for machine in () if is_unread else index.tables[KIND].all():
+        meta = machine.metadata
+        owner = meta.controller.name if meta.controller and meta.controller.kind == "MachineSet" else None
+        name = next(filter(None, (*map(meta.labels.get, _SET_LABELS), owner)), None)
+        is_copy = machine.is_paused and index.machines.with_field("metadata.name", meta.name)
+        if name and links.is_own(index, machine) and not (is_copy or group_of(index, machine)):
+            yield name, _member(machine, is_leaving=False, is_outdated=False)
 
 
 def _group_state(group: MachineGroup) -> GroupState:

@@ -46,6 +46,7 @@ class _Owner(Generic[M]):
     """The records that refer to a node of this name."""
     state: Callable[[ObjectIndex, M, datetime], MachineState]
     sets: Callable[[ObjectIndex], dict[str, GroupState]]
+    left_behind: Callable[[ObjectIndex], Iterator[tuple[str, GroupMember]]]
     next_write: Callable[[ObjectIndex, M, str, datetime], MachineWrite | None]
     """Of a record's deletion by an operation. None if none is left."""
     growth: Callable[[ObjectIndex, GrowMachineSet], Resize | None] | None = None
@@ -82,6 +83,7 @@ _OWNERS: tuple[_Owner[Any], ...] = (
         naming=machine_state.machines_naming,
         state=machine_state.machine_state,
         sets=machine_set_scaling.group_states,
+        left_behind=machine_set_scaling.left_behind,
         next_write=_openshift_write,
         growth=_openshift_growth,
     ),
@@ -92,6 +94,7 @@ _OWNERS: tuple[_Owner[Any], ...] = (
         naming=cluster_api_machines.machines_naming,
         state=cluster_api_scaling.machine_state,
         sets=cluster_api_scaling.group_states,
+        left_behind=cluster_api_scaling.left_behind,
         next_write=cluster_api_scaling.next_write,
         growth=cluster_api_scaling.growth,
         out_of_reach=cluster_api_machines.out_of_reach,
@@ -103,6 +106,7 @@ _OWNERS: tuple[_Owner[Any], ...] = (
         naming=node_claims.claims_naming,
         state=node_claims.machine_state,
         sets=node_claims.group_states,
+        left_behind=node_claims.left_behind,
         next_write=node_claims.next_write,
         out_of_reach=node_claims.out_of_reach,
     ),
@@ -177,6 +181,13 @@ def _absent_node(record: MachineRecord) -> NodeRef:
 
 def group_states(index: ObjectIndex) -> dict[str, GroupState]:
     return {name: state for owner in reversed(_OWNERS) for name, state in owner.sets(index).items()}
+
+
+def left_behind(index: ObjectIndex) -> dict[str, list[GroupMember]]:
+    members: dict[str, list[GroupMember]] = {}
+    for name, member in (pair for owner in _OWNERS for pair in owner.left_behind(index)):
+        members.setdefault(name, []).append(member)
+    return members
 
 
 def member_node(index: ObjectIndex, member: GroupMember) -> NodeRef:

@@ -6,6 +6,7 @@ the count is lowered only when all that rank first are meant to go. The write th
 UIDs on the set, so a step that is repeated does not lower it twice.
 """
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -23,9 +24,20 @@ from muster.model.step import DeleteMachine, GrowMachineSet
 from muster.text.secret_redaction import without_secrets
 from muster.text.wording import listed
 
+_SET_LABEL = "machine.openshift.io/cluster-api-machineset"
+
 
 def group_states(index: ObjectIndex) -> dict[str, GroupState]:
     return {name: _group_state(index, machine_set) for name, machine_set in _sets_by_name(index).items()}
+
+
+def left_behind(index: ObjectIndex) -> Iterator[tuple[str, GroupMember]]:
+    """Each Machine whose MachineSet is gone, with that set's name. A deletion that orphans it leaves only the label."""
+    for machine in () if index.unread("MachineSet") else index.machines.all():
+        owner = machine.metadata.controller
+        name = machine.metadata.labels.get(_SET_LABEL) if not owner else owner.kind == "MachineSet" and owner.name
+        if name and not machine_state.set_of(index, machine):
+            yield name, _member(machine, None, is_leaving=False)
 
 
 def _sets_by_name(index: ObjectIndex) -> dict[str, MachineSet]:
@@ -59,15 +71,16 @@ def _obstacle(index: ObjectIndex, machine_set: MachineSet, machines: list[Machin
     return None
 
 
-def _member(machine: Machine, machine_set: MachineSet, *, is_leaving: bool) -> GroupMember:
+def _member(machine: Machine, machine_set: MachineSet | None, *, is_leaving: bool) -> GroupMember:
     status = machine.status
     failure = without_secrets(status.error_message) or status.error_reason or "its phase is Failed"
+    template = machine_set.spec.template.spec.provider_spec if machine_set else None
     return GroupMember(
         id=machine.subject,
         name=machine.name,
         power=PowerState.TERMINATING if is_leaving or machine.is_deleting else _power(machine),
         launched_at=machine.metadata.creation_timestamp,
-        is_outdated=machine.spec.provider_spec.differs_from(machine_set.spec.template.spec.provider_spec),
+        is_outdated=template is not None and machine.spec.provider_spec.differs_from(template),
         is_marked=machine_state.is_marked_for_deletion(machine),
         failure=failure if status.phase == "Failed" else None,
     )

@@ -8,6 +8,7 @@ deleted, and when its count is lowered it may take any empty node (pkg/controlle
 A pool's disruption budgets limit only what Karpenter begins by itself.
 """
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from muster.engines.kubernetes.actions.machine_writes import Delete
@@ -88,6 +89,13 @@ def next_write(index: ObjectIndex, claim: NodeClaim, operation: str, _: datetime
 
 def group_states(index: ObjectIndex) -> dict[str, GroupState]:
     return {_pool_name(index, pool.metadata.name): _group_state(index, pool) for pool in index.tables["NodePool"].all()}
+
+
+def left_behind(index: ObjectIndex) -> Iterator[tuple[str, GroupMember]]:
+    """Each NodeClaim whose NodePool is gone, with that pool's name."""
+    for claim in () if index.unread("NodePool") else index.node_claims.all():
+        if claim.pool and not index.tables["NodePool"].get(claim.pool):
+            yield _pool_name(index, claim.pool), _member(claim)
 
 
 def _pool_name(index: ObjectIndex, name: str) -> str:

@@ -135,6 +135,9 @@ class Observation:
     def machine_sets(self) -> Mapping[str, GroupState]:
         return {}
 
+    def left_behind(self) -> Mapping[str, Sequence[GroupMember]]:
+        return {}
+
     def member_node(self, member: GroupMember) -> NodeRef:
         return NodeRef(member.name, member.id, member.id)
 
