@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Extra arguments for pytest, such as ARGS="-k ghost".
+# Extra arguments for pytest, such as ARGS="-k ghost". To compare `why` with both real schedulers on more clusters:
+#   DIFFERENTIAL_CASES=5000 DIFFERENTIAL_SEED=7 make test ARGS="-k differential"
 ARGS ?=
 # The older engines that `make compat` tests.
 OLDER ?= nomad-1.3.14 nomad-1.7.7 nomad-1.9.7 kubernetes-1.29.4 kubernetes-1.31.4
@@ -20,12 +21,14 @@ test: engines
 	tests/labs/isolate $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder \
 		-m "not slow and not browser and not libvirt and not systemd and not install" $(ARGS)
 
+# Operations killed at each step, a restart of the API server, a Nomad election, and most stories of sets.
 test-slow: engines
 	tests/labs/isolate $(BIN)/pytest -n 4 -m "slow and not libvirt" $(ARGS)
 
 test-fast: .venv/tools
 	$(BIN)/pytest -n 2 -m "not nomad and not kubernetes and not browser and not libvirt and not systemd and not install" $(ARGS)
 
+# These five need Chromium, libvirt's headers, systemd-analyze, promtool, and zsh and fish.
 test-browser: engines
 	tests/labs/isolate $(BIN)/pytest -m browser tests/browser $(ARGS)
 
@@ -41,16 +44,18 @@ test-alerts: .venv/tools
 test-shells: .venv/tools
 	$(BIN)/pytest tests/cli/other_shells.py $(ARGS)
 
+# Tries the packages in empty environments, once with the oldest libraries allowed, and the Dockerfile's steps.
 test-install: .venv/tools
-	$(BIN)/pytest -n 2 --dist loadgroup tests/test_install.py $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup tests/test_install.py tests/test_dockerfile.py $(ARGS)
 
 dist: .venv/tools
 	$(BIN)/python -m build
 
-# ARGS picks lines, as in ARGS="check --engine nomad".
+# It needs jq, 8 GB of memory and 7 GB of disk. ARGS picks lines, as in ARGS="check --engine nomad".
 bench: engines
 	tests/labs/isolate $(BIN)/python -m benchmarks $(ARGS)
 
+# Forecasts against what the real engines then do. docs/measurements.md has the figures.
 accuracy: accuracy-random accuracy-kubernetes accuracy-nomad accuracy-spare
 
 accuracy-random: engines
@@ -100,6 +105,7 @@ lint: .venv/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Writes what is derived from the code. tests/manual runs the manual's sessions and follows its links.
 docs: .venv/product
 	$(BIN)/muster explain --markdown > docs/findings.md
 	$(BIN)/python -m tests.manual.reference > docs/commands.md

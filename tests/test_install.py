@@ -24,7 +24,7 @@ _PRODUCT = re.compile(
     r"report/html/(static|templates)/\w+\.(html|css|js|svg))"
 )
 _WAYS = ("wheel", "git-with-the-oldest-libraries")
-_TOP = ".gitignore LICENSE Makefile PKG-INFO README.md benchmarks deploy docs pyproject.toml src tests"
+_TOP = ".gitignore Dockerfile LICENSE Makefile PKG-INFO README.md benchmarks deploy docs pyproject.toml src tests"
 # Tests give each run a new home. The installer needs its settings and its cache from the real one.
 _INSTALLERS = dict(os.environ)
 

@@ -3,6 +3,21 @@
 A scenario names no engine's objects, so the simulated and the real clusters play the same one. Every replica takes
 one slot, and the nodes that no command names have enough slots for all of them until a fault takes that room away.
 A new condition needs an entry here, and a way to stage it in each cluster.
+
+    slow operator        a custom resource's pods are replaced seconds late, under `--accept unknown`
+    sick sibling         a replica begins to crash or to fail its check
+    broken replacements  every new replica crashes
+    canaries             a job has two unpromoted canaries
+    vanishing room       other work fills the spare nodes after a cordon, an eviction or a kill
+    skewed clock         some nodes' clocks are wrong by 30 s or 5 min
+    slow link            evictions, or all writes, arrive up to 3 s late
+    two operators        each has a journal and a node, and they share a workload
+    kill                 the process dies just before or after a write arrives, and is resumed
+    local data           a replica writes to its node's disk, or a node has a volume that nothing mounts
+    machine down         the command of `maintain` takes the machine down, for a while or for good
+    new registration     a node registers again under the same name and a new ID
+
+The real Nomad agents share one host, so their runs have no skewed clocks and no `--reboots`.
 """
 
 import random
