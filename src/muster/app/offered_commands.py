@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from muster.model.diagnosis import Diagnosis
+from muster.model.drain_offer import DrainOffer
 from muster.model.finding import Finding, Unknown
 from muster.model.forecast import Forecast, Prediction, WavePlan
 from muster.model.journal import OperationRecord
@@ -39,6 +40,11 @@ def prediction_for(source: SourceOptions, prediction: Prediction) -> Prediction:
 def forecast_for(source: SourceOptions, forecast: Forecast) -> Forecast:
     ways_out = tuple(replace(way, summary=source.added_within(way.summary)) for way in forecast.ways_out)
     return replace(forecast, unknown=unknowns_for(source, forecast.unknown), ways_out=ways_out)
+
+
+def offer_for(source: SourceOptions, offer: DrainOffer) -> DrainOffer:
+    commands = tuple(replace(offered, command=source.added_to(offered.command)) for offered in offer.commands)
+    return DrainOffer(_sentences(source, offer.refusals), commands)
 
 
 def proposal_for(source: SourceOptions, proposal: "Proposal") -> "Proposal":

@@ -13,17 +13,20 @@ from typing import TYPE_CHECKING
 from muster.app.differences import difference_for
 from muster.app.engine_registry import pick_engine, rehearsal_of, require_known_code
 from muster.app.finding_filters import without_ignored
-from muster.app.offered_commands import diagnosis_for, prediction_for
+from muster.app.offered_commands import diagnosis_for, offer_for, prediction_for
 from muster.app.queries import maintenance_setup, why_for_targets
 from muster.app.why_with_providers import add_provider_findings, expand_set_name, is_provider_subject, subjects_within
 from muster.config.loading import load_config, state_folder
 from muster.config.schema import Config
 from muster.forecast.difference import compare
+from muster.forecast.drain_offer import offer_drain
+from muster.forecast.operation_view import OperationView
 from muster.forecast.prediction import predict
 from muster.forecast.rolling import MaintenanceSetup
 from muster.model.control import Rehearsal
 from muster.model.diagnosis import Diagnosis, IgnoreRule
 from muster.model.difference import Difference
+from muster.model.drain_offer import DrainOffer
 from muster.model.engine import ConnectionOptions, ProgressCallback, no_progress
 from muster.model.errors import InputError, ProviderError
 from muster.model.forecast import Prediction
@@ -34,7 +37,7 @@ from muster.model.provider import NodeGroup
 from muster.model.sets import SetPolicy
 from muster.model.snapshot import Snapshot, Target
 from muster.model.thresholds import Thresholds
-from muster.model.what_if import WhatIf
+from muster.model.what_if import DrainOptions, WhatIf
 from muster.operations.audit.provider_check import check_with_providers
 from muster.operations.environment import Environment, policies_by_member
 from muster.operations.journal.cluster_store import StoreJournal
@@ -148,6 +151,16 @@ class Context:
     def forecast(self, snapshot: Snapshot, what_if: WhatIf, progress: ProgressCallback = no_progress) -> Prediction:
         maintenance = self._maintenance_setup(progress) if what_if.rolling else maintenance_setup(self.thresholds)
         return prediction_for(self.source, predict(snapshot, what_if, self.thresholds, progress, maintenance))
+
+    def before_drain(self, snapshot: Snapshot) -> OperationView:
+        """The cluster as a `drain` that has not begun would see it. No provider is asked."""
+        setup = replace(maintenance_setup(self.thresholds), standing=self.settings.accept, policies=self._policies)
+        forecaster = snapshot.forecaster(DrainOptions(for_operation=True), self.thresholds)
+        return replace(setup.view_of(snapshot, forecaster, WhatIf()), gives_back=False)
+
+    def drain_offer(self, seen: OperationView, nodes: Sequence[str], selector: str | None = None) -> DrainOffer:
+        offer = offer_for(self.source, offer_drain(seen, nodes, selector))
+        return offer if self.is_live else offer.rehearsals_only
 
     def _maintenance_setup(self, progress: ProgressCallback) -> MaintenanceSetup:
         """If a provider does not answer, no data counts as disposable, as for `maintain`."""

@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from muster.model.finding import Unknown
+from muster.model.search_terms import SearchTerms
 
 
 class NodeHealth(StrEnum):
@@ -123,6 +124,9 @@ class ClusterView(Protocol):
 
     def workloads_of(self, subject: str) -> Sequence[str]:
         """The subjects of the workloads that a replica, or another workload, is part of."""
+
+    @property
+    def search_terms(self) -> SearchTerms: ...
 
     def node_details(self, node: str) -> NodeDetails:
         """Of one of `nodes`."""

@@ -24,6 +24,7 @@ from muster.model.cluster_view import ClusterView
 from muster.model.diagnosis import Diagnosis
 from muster.model.difference import Difference
 from muster.model.document import JobVariables
+from muster.model.drain_offer import DrainOffer
 from muster.model.engine import no_progress
 from muster.model.errors import InputError, UnavailableError
 from muster.model.finding import Severity
@@ -192,19 +193,25 @@ class CachedSnapshot:
         """A drain without its ways out or its waves, which take dozens of forecasts."""
 
         def compute() -> Forecast:
-            nodes = tuple(choose_nodes(self._forecaster, targets, None))
+            nodes = tuple(choose_nodes(self.forecaster, targets, None))
             each = self._own_each
             known = each.result().forecasts if each and each.done() and not each.exception() else ()
             found = next((forecast for forecast in known if forecast.nodes == nodes), None)
-            return found or forecast_for(self._context.source, self._forecaster.drain(nodes))
+            return found or forecast_for(self._context.source, self.forecaster.drain(nodes))
 
         return self.memo(("forecast_only", targets), compute)
 
+    def drain_offer(self, nodes: tuple[str, ...]) -> DrainOffer:
+        """The first builds the models that an operation has, which costs about as much as a `muster forecast`."""
+        seen = self.memo("before_drain", lambda: self._context.before_drain(self.snapshot))
+        return self.memo(("drain_offer", nodes), lambda: self._context.drain_offer(seen, nodes))
+
     def replica_moves(self, nodes: tuple[str, ...]) -> Sequence[ReplicaMove]:
-        return self.memo(("replica_moves", nodes), lambda: self._forecaster.replica_moves(nodes))
+        return self.memo(("replica_moves", nodes), lambda: self.forecaster.replica_moves(nodes))
 
     @property
-    def _forecaster(self) -> Forecaster:
+    def forecaster(self) -> Forecaster:
+        """Use it only inside `memo`."""
         return self.snapshot.forecaster(DrainOptions(), self.thresholds)
 
     def _lookup(self, key: Hashable) -> tuple[Any] | None:

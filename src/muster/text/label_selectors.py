@@ -34,6 +34,13 @@ def excluded_by(text: str) -> Iterator[str]:
             yield from (f"{found[1]}={value.strip()}" for value in found[3].split(","))
 
 
+def keys_compared_by(text: str) -> Iterator[str]:
+    """The keys whose values this selector looks at, and not only whether they are set."""
+    for part in map(str.strip, _OUTER_COMMA.split(text)):
+        if found := _EQUALITY.fullmatch(part) or _MEMBERSHIP.fullmatch(part) or _COMPARISON.fullmatch(part):
+            yield found[1]
+
+
 def _requirement(part: str, text: str) -> Selector:
     if found := _PRESENCE.fullmatch(part):
         negated, key = found.groups()

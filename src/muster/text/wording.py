@@ -60,6 +60,12 @@ def closest_spelling(word: str, candidates: Iterable[str]) -> str | None:
     return (_nearest if len(among) <= _MAX_CACHED_CANDIDATES else _nearest.__wrapped__)(word, among)
 
 
+def nearest_name(word: str, names: Iterable[str]) -> str | None:
+    """To suggest to a person, who can tell whether it was meant. So it may differ only in a digit."""
+    by_folded = {name.casefold(): name for name in sorted(names)}
+    return next((by_folded[near] for near in get_close_matches(word.casefold(), by_folded, n=1)), None)
+
+
 @lru_cache(maxsize=256)
 def _nearest(word: str, candidates: frozenset[str]) -> str | None:
     """Every node of a fleet may ask the same."""

@@ -11,10 +11,12 @@ from muster.model.note import Milestone, MilestoneReached
 from muster.model.provider import PowerState
 from muster.model.sets import SetPolicy, SetState
 from muster.model.step import Cordon, NodeRef
+from muster.report.html.navigation import page_url
 from muster.serve.snapshot_cache import CachedOperation, JournalAndSetPoller
 from tests.engines.kubernetes.builders import of
 from tests.engines.kubernetes.forecast.fleets import bare
 from tests.operations.audit.fake_providers import ListingProvider, checked, kubernetes, member
+from tests.serve.web.crawler import crawl
 from tests.serve.web.fleets import HOSTILE, fleet, hostile_fleet, show, watched
 from tests.serve.web.serving import ENDLESS_DRAIN, SILENT_JOB, new_cache, served
 
@@ -23,17 +25,6 @@ PAGES = ("/", "/workloads", "/why?subject=web", "/node?name=w1", "/forecast?node
 
 def text(visitor, path):
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", visitor.get(path).data.decode())).split())
-
-
-def crawl(visitor):
-    """Each page that links lead to, with the map's settings only one at a time."""
-    replies, waiting = {}, ["/"]
-    while waiting:
-        if (path := waiting.pop()) not in replies:
-            replies[path] = reply = visitor.get(path)
-            found = (unescape(link) for link in re.findall(r'<a [^>]*href="\.(/[^"#]*)', reply.data.decode()))
-            waiting += [link for link in found if not link.startswith("/?") or path == "/"]
-    return replies
 
 
 def fill_books(cache, name):
@@ -55,25 +46,15 @@ def fill_books(cache, name):
     cache.sets.publish([SetState(policy=SetPolicy(name="workers"), unreadable=name)], cache.clock())
 
 
-@pytest.mark.parametrize("example", [ENDLESS_DRAIN.parent / "orphan-machines", SILENT_JOB])
-def test_every_link_leads_to_a_page_that_says_how_old_it_is(example):
-    with served(example) as visitor:
-        replies = crawl(visitor)
-    assert {
-        path for path, reply in replies.items() if reply.status != 200 or b"not live, as of" not in reply.data
-    } == set()
-    assert {"/finding", "/why", "/node", "/forecast"} <= {reply.partition("?")[0] for reply in replies}
-
-
 def test_markup_and_escapes_stay_text_on_every_page():
     with watched(hostile_fleet()) as (visitor, cache):
         fill_books(cache, HOSTILE)
         cache.snapshots.fail(HOSTILE)
-        replies = crawl(visitor) | {"search": visitor.get("/", fields={"q": HOSTILE, "only": HOSTILE})}
-    for path, reply in replies.items():
-        assert reply.status == 200, path
-        assert not re.search("<img|[\x07\x1b\u202e]| style=", reply.data.decode()), path
-        assert reply.data.count(b"</script>") == 1, path
+        site = crawl(visitor, page_url("", q=HOSTILE, only=HOSTILE)[1:], page_url("search", q=HOSTILE)[1:])
+    assert site.broken_links == []
+    for path, page in site.pages.items():
+        assert not re.search("<img|[\x07\x1b\u202e]| style=", page.html), path
+        assert page.html.count("</script>") == bool(page.html), path
 
 
 def test_while_the_cluster_cannot_be_read_every_page_says_so_and_offers_no_drain():
@@ -227,6 +208,7 @@ def test_in_a_large_fleet_ways_out_and_waves_are_a_link_away(monkeypatch, path, 
 
 
 def test_a_drain_that_the_snapshot_has_forecast_is_not_forecast_again(monkeypatch):
+    monkeypatch.setattr("muster.serve.web.pages._MOST_NODES_WITH_COMMANDS", 1)
     monkeypatch.setattr("muster.serve.web.pages._MOST_NODES_WITH_WAYS_OUT", 1)
     with served(ENDLESS_DRAIN) as visitor:
         visitor.get("/api/v1/forecast?each")

@@ -16,6 +16,7 @@ from muster.engines.kubernetes.objects.metadata import Condition
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, SCALING_DOWN_KEY, Node
 from muster.engines.kubernetes.objects.node_conditions import pressure_of, problem_of
 from muster.engines.kubernetes.objects.pod import Pod
+from muster.engines.kubernetes.search_terms import search_terms
 from muster.engines.kubernetes.selected_keys import SelectedKeys
 from muster.engines.kubernetes.workload_readiness import WorkloadReadiness
 from muster.grouping import group_by
@@ -30,6 +31,7 @@ from muster.model.cluster_view import (
     ReplicaSummary,
     WorkloadSummary,
 )
+from muster.model.search_terms import SearchTerms
 from muster.model.thresholds import Thresholds
 from muster.text.secret_redaction import without_secrets
 from muster.text.wording import format_duration
@@ -54,6 +56,10 @@ class ClusterView:
     def workloads(self) -> Sequence[str]:
         known = self._owners.workloads
         return sorted(subject for subject, workload in known.items() if owner_of(workload) not in known)
+
+    @cached_property
+    def search_terms(self) -> SearchTerms:
+        return search_terms(self._cluster, self._selection)
 
     @cached_property
     def _selection(self) -> SelectedKeys:

@@ -9,6 +9,7 @@ from muster.engines.nomad.objects.node import Node, PasteCoverage
 from muster.engines.nomad.objects.probe import instance_of
 from muster.engines.nomad.objects.timestamps import exact_seconds
 from muster.engines.nomad.rules.down_nodes import superseded_pairs
+from muster.engines.nomad.search_terms import search_terms
 from muster.engines.nomad.selected_keys import SelectedKeys
 from muster.engines.nomad.workload_readiness import WorkloadReadiness, allocation_state, moment
 from muster.model.cluster_view import (
@@ -21,6 +22,7 @@ from muster.model.cluster_view import (
     ReplicaSummary,
     WorkloadSummary,
 )
+from muster.model.search_terms import SearchTerms
 from muster.model.thresholds import Thresholds
 from muster.text.secret_redaction import without_secrets
 
@@ -45,6 +47,10 @@ class ClusterView:
     @cached_property
     def workloads(self) -> Sequence[str]:
         return sorted(self._cluster.job_by_subject)
+
+    @cached_property
+    def search_terms(self) -> SearchTerms:
+        return search_terms(self._cluster, self._selection)
 
     @cached_property
     def _selection(self) -> SelectedKeys:

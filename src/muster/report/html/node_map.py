@@ -1,7 +1,7 @@
 """The map of nodes: each with a tone, filtered, and grouped by zone or pool."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from msgspec import Struct
@@ -110,7 +110,8 @@ def drain_tiles(nodes: Mapping[str, NodeSummary], forecasts: Sequence[Forecast])
     return tiles
 
 
-def node_map(tiles: Mapping[str, NodeTile], query: MapQuery) -> NodeMap:
+def node_map(tiles: Mapping[str, NodeTile], query: MapQuery, matching_names: Container[str] | None = None) -> NodeMap:
+    """`matching_names` are the nodes that the search of `query` finds, if it has one."""
     words = {verdict.tone: verdict.word for verdict in VERDICTS.values()} if query.colour == "drain" else HEALTH
     has_zones = len({tile.node.zone for tile in tiles.values()}) > 1
     by = query.by if query.by in ("zone", "pool") else "zone" if has_zones else "pool"
@@ -122,10 +123,8 @@ def node_map(tiles: Mapping[str, NodeTile], query: MapQuery) -> NodeMap:
         counts = Counter(tile.tone for tile in among)
         return [(tone, word, counts[tone]) for tone, word in words.items()]
 
-    terms = query.q.casefold().split()
-    found = [
-        tile for tile in tiles.values() if query.within in ("", group_of(tile)) and (not terms or _matches(tile, terms))
-    ]
+    searched = (tile for name, tile in tiles.items() if matching_names is None or name in matching_names)
+    found = [tile for tile in searched if query.within in ("", group_of(tile))]
     kept = sorted(
         (tile for tile in found if query.only in ("", tile.tone)), key=lambda tile: (RANKS[tile.tone], tile.node.name)
     )
@@ -136,9 +135,3 @@ def node_map(tiles: Mapping[str, NodeTile], query: MapQuery) -> NodeMap:
     return NodeMap(
         query=query, by=by, legend=tally(found), groups=groups, shown=shown, total=len(tiles), is_dense=is_dense
     )
-
-
-def _matches(tile: NodeTile, terms: Sequence[str]) -> bool:
-    node = tile.node
-    text = f"{node.name} {node.zone} {node.pool} {node.state} {tile.why}".casefold()
-    return all(term in text for term in terms)

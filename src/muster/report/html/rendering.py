@@ -34,7 +34,10 @@ _ICONS = ("icon.svg", "icon-bad.svg", "icon-warn.svg", "icon-unknown.svg")
 ASSETS = {"muster.css": "text/css", "muster.js": "text/javascript", **dict.fromkeys(_ICONS, "image/svg+xml")}
 _ONLY_IF_FRESH = re.compile(r'<span data-stale="([^"]*)">[^<]*</span>')
 """What `parts.if_fresh` writes. live.js makes the same change when the server stops answering."""
-_PARTS = {"muster.css": ("theme.css", "layout.css", "figures.css"), "muster.js": ("controls.js", "live.js")}
+_PARTS = {
+    "muster.css": ("theme.css", "layout.css", "figures.css", "search.css"),
+    "muster.js": ("controls.js", "selection.js", "live.js"),
+}
 
 
 def render(template: str, freshness: Freshness, values: Mapping[str, object], *, stands_alone: bool = False) -> str:
@@ -77,9 +80,7 @@ def _meaning(code: str, engine: str) -> Sequence[str]:
 
 
 def _muster(freshness: Freshness, *words: str, on: Sequence[str] = ()) -> str:
-    """A name that begins with a dash must not be taken for a flag."""
-    ends_options = ("--",) if any(name.startswith("-") for name in on) else ()
-    return freshness.source.added_to(wording.shell("muster", *words, *ends_options, *on))
+    return freshness.source.added_to(wording.muster_command(*words, on=on))
 
 
 @cache

@@ -6,7 +6,6 @@ from functools import partial
 from http import HTTPStatus
 from secrets import token_hex
 from typing import TypeAlias
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 from starlette.datastructures import QueryParams
@@ -28,15 +27,18 @@ from muster.report.html.workload_list import WorkloadRow
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
 from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
-from muster.text.wording import quoted
+from muster.serve.web.search import absent_page, matching_nodes, search_page
+from muster.serve.web.selection import selection_in
+from muster.text.wording import nearest_name, quoted
 
 TemplateAndValues: TypeAlias = tuple[str, Mapping[str, object]]
 
-_MAX_DRAINED = 100
 _MACHINES_PER_SET = 10
 _SAMPLES = 8
 _MOST_NODES_WITH_WAYS_OUT = 100
 """Each is tried on a changed copy of the fleet. In a larger one they are a link away, and so are waves."""
+_MOST_NODES_WITH_COMMANDS = 500
+"""To offer one takes a second model of the fleet. In a larger one it is not built at each refresh."""
 
 
 def warm_up(cached: CachedSnapshot) -> None:
@@ -55,6 +57,8 @@ def warm_up(cached: CachedSnapshot) -> None:
             cached.snapshot.forecaster(DrainOptions(), cached.thresholds).drain([name])
     with suppress(Exception):
         cached.snapshot.forecaster(DrainOptions(), cached.thresholds).replica_moves(nodes[:1])
+        if len(nodes) <= _MOST_NODES_WITH_COMMANDS:
+            cached.drain_offer(tuple(nodes[:1]))
 
 
 def _health(cached: CachedSnapshot) -> Mapping[str, NodeTile]:
@@ -73,7 +77,7 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
         else:
             tiles = cached.memo(("drains", each.now), lambda: drain_tiles(cached.cluster_view.nodes, each.forecasts))
             lag = cached.check.now - each.now if cached.check.now and each.now else None
-    nodes = node_map(tiles, query)
+    nodes = node_map(tiles, query, matching_nodes(cached, _health(cached), query.q).found if query.q.strip() else None)
     return "fleet", {
         "diagnosis": cached.check,
         "health": health_of(state),
@@ -81,6 +85,10 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
         "lag": lag,
         "is_unfinished": is_unfinished,
     }
+
+
+def search(state: CachedState, params: QueryParams) -> TemplateAndValues:
+    return "search", search_page(state, _health(state.require()), params, _page_number(params))
 
 
 def finding(state: CachedState, params: QueryParams) -> TemplateAndValues:
@@ -103,7 +111,10 @@ def workloads(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
     cached, target = state.require(), _required(params, "subject")
-    diagnosis = _why(cached, target)
+    try:
+        diagnosis = _why(cached, target)
+    except InputError as error:
+        return _absent(state, target, str(error))
     subject = next(iter(diagnosis.subjects), target)
     replicas, workload = _replicas_of(cached, subject), None
     if summary := cached.memo(("summary", subject), lambda: cached.cluster_view.workload_summary(subject)):
@@ -123,6 +134,7 @@ def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
         "tone": worst_tone(tones),
         "replicas": shown,
         "workload": workload,
+        "read_nodes": cached.cluster_view.nodes,
     }
 
 
@@ -131,7 +143,9 @@ def node(state: CachedState, params: QueryParams) -> TemplateAndValues:
     if (tile := _health(cached).get(name)) is None:
         if any(finding.concerns(f"node/{name}") for finding in cached.check.findings):
             return why(state, QueryParams(subject=f"node/{name}"))
-        raise InputError(f"No node called {quoted(name)} is among those that were read.")
+        near = cached.memo(("near", name), lambda: nearest_name(name, cached.cluster_view.nodes))
+        hint = f" Did you mean {near}?" if near else ""
+        return _absent(state, f"node/{name}", f"No node called {quoted(name)} is among those that were read.{hint}")
     return "node", {
         "tile": tile,
         "details": cached.memo(("details", name), lambda: cached.cluster_view.node_details(name)),
@@ -141,17 +155,17 @@ def node(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 
 def forecast(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    nodes = tuple(dict.fromkeys((*map(unquote, params.getlist("pick")), *params.getlist("node"))))
-    if not 0 < len(nodes) <= _MAX_DRAINED:
-        raise InputError(f"Choose from 1 to {_MAX_DRAINED} nodes. `muster forecast --selector` takes any number.")
-    return "forecast", _drain(state.require(), nodes, in_full="full" in params)
+    cached = state.require()
+    selection = selection_in(cached, params)
+    values = _drain(cached, selection.nodes, in_full="full" in params, with_commands="commands" in params)
+    return "forecast", {"selection": selection, **values}
 
 
 def sets(state: CachedState, params: QueryParams) -> TemplateAndValues:
     listing, name = state.sets, params.get("name", "")
     chosen = [item for item in listing.value if name in ("", item.policy.name)]
     if name and not (chosen or listing.error or listing.is_awaited):
-        raise InputError(f"There is no set called {quoted(name)}.")
+        return _absent(state, f"set/{name}", f"There is no set called {quoted(name)}.")
     page, size = (_page_number(params), 100) if name else (1, _MACHINES_PER_SET)
     tables = set_tables_of(chosen, state.cached_snapshot.check.findings if state.cached_snapshot else ())
     shown = [(table, paged(table.rows, page, size)) for table in tables]
@@ -185,6 +199,13 @@ def operation(state: CachedState, params: QueryParams) -> TemplateAndValues:
     }
 
 
+def _absent(state: CachedState, subject: str, problem: str) -> TemplateAndValues:
+    """Other pages link to whatever they name, so such a subject has a page although it was not read."""
+    if values := absent_page(state, _health(state.require()), subject):
+        return "search", values
+    raise InputError(problem)
+
+
 def _sample(names: Sequence[str]) -> Sequence[str]:
     """Evenly spaced, since neighbours are alike."""
     return list(dict.fromkeys(names[(len(names) - 1) * index // (_SAMPLES - 1)] for index in range(_SAMPLES) if names))
@@ -207,14 +228,18 @@ def _why(cached: CachedSnapshot, subject: str) -> Diagnosis:
         )
 
 
-def _drain(cached: CachedSnapshot, nodes: tuple[str, ...], *, in_full: bool = False) -> dict[str, object]:
+def _drain(
+    cached: CachedSnapshot, nodes: tuple[str, ...], *, in_full: bool = False, with_commands: bool = False
+) -> dict[str, object]:
     if is_brief := not in_full and cached.check.read.nodes > _MOST_NODES_WITH_WAYS_OUT:
         outcome, order = cached.forecast_only(nodes), None
     else:
         prediction = cached.forecast(WhatIf(nodes=nodes))
         outcome, order = prediction.forecasts[0], prediction.order
     diagram = drain_diagram_of(cached.replica_moves(outcome.nodes))
-    return {"forecast": outcome, "order": order, "diagram": diagram, "is_brief": is_brief}
+    has_commands = in_full or with_commands or cached.check.read.nodes <= _MOST_NODES_WITH_COMMANDS
+    offer = cached.drain_offer(outcome.nodes) if has_commands else None
+    return {"forecast": outcome, "offer": offer, "order": order, "diagram": diagram, "is_brief": is_brief}
 
 
 def _required(params: QueryParams, name: str) -> str:
@@ -230,6 +255,7 @@ def _page_number(params: QueryParams) -> int:
 
 _VIEWS: dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]] = {
     "/": fleet,
+    "/search": search,
     "/finding": finding,
     "/workloads": workloads,
     "/why": why,
@@ -268,7 +294,9 @@ def _page(
 
 def _problem(state: CachedState, status: HTTPStatus, headline: str, error: MusterError) -> Response:
     freshness = _freshness(state, is_unfinished=status is HTTPStatus.SERVICE_UNAVAILABLE)
-    return HTMLResponse(render("problem", freshness, {"headline": headline, "message": str(error)}), status)
+    return HTMLResponse(
+        render("problem", freshness, {"headline": headline, "message": state.source.added_within(str(error))}), status
+    )
 
 
 def _freshness(state: CachedState, *, is_unfinished: bool) -> Freshness:

@@ -76,6 +76,7 @@ async function refresh() {
   setIcon(fresh.querySelector("link[rel=icon]").getAttribute("href"));
   if (document.title !== fresh.title) say((document.title = fresh.title));
   settleMap();
+  settleTicks();
 }
 
 function setIcon(address) {
