@@ -30,10 +30,18 @@ _FILE = click.Path(path_type=Path)
 @click.option("--behind-tls-proxy", "behind_proxy", is_flag=True, help="A proxy in front provides TLS.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Also answer to this host name.")
 @click.option("--dry-run", is_flag=True, help="Rehearse one round of the controllers, and exit.")
+@click.option("--test-notifications", is_flag=True, help="Send a test message to each receiver, and exit.")
 @state_option
 @config_option
 @with_cluster_options
-def serve(source: ClusterSource, listen: str | None, token_file: Path | None, dry_run: bool, **settings: Any) -> None:
+def serve(
+    source: ClusterSource,
+    listen: str | None,
+    token_file: Path | None,
+    dry_run: bool,
+    test_notifications: bool,
+    **settings: Any,
+) -> None:
     """Keep watch: a web page, metrics, and controllers.
 
     It runs the controllers that muster.toml turns on, and logs one line of JSON for each event, on standard error.
@@ -43,6 +51,11 @@ def serve(source: ClusterSource, listen: str | None, token_file: Path | None, dr
 
     if source.now and not source.paths:
         raise click.UsageError("--now cannot go with a live cluster: the controllers act on the present.")
+    if test_notifications:
+        if dry_run:
+            raise click.UsageError("--test-notifications sends real messages, and cannot go with --dry-run.")
+        _test_notifications(source)
+        return
     if dry_run:
         _rehearse(source)
         return
@@ -59,6 +72,25 @@ def _rehearse(source: ClusterSource) -> None:
 
     with open_runner(source, dry_run=True) as runner:
         rehearse_round(runner, source.app_context().settings.serve, _log)
+
+
+def _test_notifications(source: ClusterSource) -> None:
+    from muster.model.diagnosis import ExitCode
+    from muster.model.errors import InputError
+    from muster.serve.notifications.messages import trial_message
+    from muster.serve.notifications.receivers import DeliveryError, receivers_of
+
+    if not (receivers := receivers_of(source.app_context())):
+        raise InputError("There is no receiver. Add a table [notify.NAME] to muster.toml.")
+    exit_code = ExitCode.FINE
+    for receiver in receivers:
+        try:
+            receiver.send(trial_message(receiver.cluster))
+            show(f"notify.{receiver.name}: sent.")
+        except DeliveryError as error:
+            show(f"notify.{receiver.name}: not delivered, since {error}.")
+            exit_code = ExitCode.FAULT
+    raise click.exceptions.Exit(exit_code)
 
 
 def _serve(source: ClusterSource, access: "ListenSettings") -> None:

@@ -65,6 +65,7 @@ class ReceiverSettings(Struct, frozen=True, kw_only=True):
     url_env: str | None = None
     severity: Severity = Severity.WARNING
     settle: timedelta = timedelta(seconds=30)
+    unreadable_after: timedelta = timedelta(minutes=3)
     cluster: str | None = None
     """What messages call the cluster."""
 

@@ -19,6 +19,7 @@ from muster.model.serve_event import ServeEvent
 from muster.model.sets import SetMachine, SetState
 from muster.model.snapshot import Snapshot
 from muster.report.differences import drain_reason
+from muster.report.history import HistoryAnswer
 from muster.report.operations import REHEARSAL_END, OperationReport, kind_of, subjects_of
 from muster.report.steps import describe_entry, describe_step, is_bookkeeping
 from muster.text.escaping import CONTROL_CHARACTERS
@@ -50,6 +51,10 @@ def difference_json(difference: Difference) -> str:
         for drain in difference.drains
     ]
     return _encode({**asdict(difference), "drains": drains})
+
+
+def history_json(history: HistoryAnswer) -> str:
+    return _encode(asdict(history))
 
 
 def operation_report_json(report: OperationReport) -> str:
@@ -154,7 +159,7 @@ class Refusal(msgspec.Struct):
 
 def answers_schema() -> dict[str, Any]:
     """It allows other keys, since later versions add some."""
-    answers = Diagnosis, Prediction, Difference, Refusal
+    answers = Diagnosis, Prediction, Difference, HistoryAnswer, Refusal
     (outlook, verdict, *roots), types = msgspec.json.schema_components((PlacementStatus, Verdict, *answers))
     types["Placement"]["properties"]["outlook"] = outlook
     types["Forecast"]["properties"]["verdict"] = verdict
@@ -168,7 +173,7 @@ def answers_schema() -> dict[str, Any]:
             definition["required"] = list(definition["properties"])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "The answers of muster check, why, forecast and diff",
+        "title": "The answers of muster check, why, forecast and diff, and the history of findings",
         "anyOf": roots,
         "$defs": types,
     }

@@ -16,6 +16,7 @@ EventSink: TypeAlias = Callable[[ServeEvent], None]
 """Called from any thread."""
 
 _ONLY_WATCHING = "No controller is on, so nothing is written: see [serve] in muster.toml."
+_ONLY_RECORDING = "No controller is on, so only muster's own records are written to the cluster's store."
 
 
 class EventDeduplicator:
@@ -55,9 +56,10 @@ class OperationEventLogger:
         self._waiting.update(replace(self._event, name="waiting", message=reason) for reason in reasons)
 
 
-def started_event(settings: ServeSettings, *, is_rehearsal: bool) -> ServeEvent:
+def started_event(settings: ServeSettings, *, is_rehearsal: bool, shares_history: bool = False) -> ServeEvent:
     names = [name for name, value in asdict(settings).items() if value is True]
-    controllers = f"Controllers: {', '.join(names)}." if names else _ONLY_WATCHING
+    idle = _ONLY_RECORDING if shares_history else _ONLY_WATCHING
+    controllers = f"Controllers: {', '.join(names)}." if names else idle
     return ServeEvent(
         "started", "serve", f"This is a rehearsal. Nothing is written. {controllers}" if is_rehearsal else controllers
     )

@@ -12,12 +12,16 @@ from muster.model.journal import OperationStatus
 from muster.model.serve_event import ServeEvent
 from muster.serve.controllers.choose_work import not_resumed_event
 from muster.serve.controllers.leader_loop import LeaderLoop
-from muster.serve.event_log import EventDeduplicator, EventSink, started_event
+from muster.serve.event_log import EventDeduplicator, EventSink, failure_event, started_event
+from muster.serve.history.recorder import HistoryRecorder
+from muster.serve.notifications.notifier import Notifier
+from muster.serve.notifications.receivers import receivers_of
 from muster.serve.snapshot_cache import JournalAndSetPoller, SnapshotCache, SnapshotRefresher
 
 _SIGNAL_SECONDS = 0.2
 _JOURNAL_SECONDS = 1.0
 _SETS_SECONDS = 10.0
+_CLOSE_SECONDS = 5.0
 
 
 class ServeProcess:
@@ -32,7 +36,13 @@ class ServeProcess:
         self._poller = JournalAndSetPoller(cache, emit)
         self._sets_due_at = -math.inf
         self._interrupted = EventDeduplicator(emit)
-        # Every write, the lease included, goes through the leader loop. A process that may not write has none.
+        self._recorder = HistoryRecorder(cache, emit)
+        self._notifier: Notifier | None = None
+        if self._engine and self._context.settings.notify:
+            receivers = receivers_of(self._context)
+            self._notifier = Notifier(cache, receivers, lambda: self._recorder.published, emit)
+        self._closing: list[threading.Thread] = []
+        # Every step, and the controllers' lease, goes through the leader loop. A process that may not act has none.
         self._leader_loop: LeaderLoop | None = None
         if self._context.is_live and self._settings.may_write:
             serving = ServeContext(self._context)
@@ -41,10 +51,13 @@ class ServeProcess:
     def run(self) -> None:
         """Until `stop`."""
         if engine := self._engine:
-            self._emit(started_event(self._settings, is_rehearsal=False))
+            self._emit(started_event(self._settings, is_rehearsal=False, shares_history=self._context.shares_history))
             refresher = SnapshotRefresher(self._cache, lambda: engine.watcher(self._context.connection), self._emit)
             self._repeat("snapshots", refresher.tick, _SIGNAL_SECONDS)
             self._repeat("sets", self._read_sets, _SIGNAL_SECONDS)
+            self._keep_record("history", self._recorder, threading.Event())
+            if self._notifier:
+                self._keep_record("notifications", self._notifier, self._notifier.wake)
         else:
             self._read_sets()
         self._repeat("journal", self._poller.read_operations, _JOURNAL_SECONDS)
@@ -57,9 +70,13 @@ class ServeProcess:
                 self._log_interrupted()
         if self._leader_loop:
             self._leader_loop.hand_over()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread in self._closing:
+            thread.join(max(0, deadline - time.monotonic()))
         if self._fatal:
             raise self._fatal
-        message = "The next leader resumes whatever was under way." if self._leader_loop else "It has changed nothing."
+        idle = "It has changed only its own records." if self._context.shares_history else "It has changed nothing."
+        message = "The next leader resumes whatever was under way." if self._leader_loop else idle
         self._emit(ServeEvent("exiting", "serve", message))
 
     def stop(self) -> None:
@@ -78,6 +95,26 @@ class ServeProcess:
         own = (item.record for item in state.operations.value if identity and state.owns(item.record))
         interrupted = (record for record in own if record.status is OperationStatus.INTERRUPTED)
         self._interrupted.update(map(not_resumed_event, interrupted))
+
+    def _keep_record(self, name: str, keeper: HistoryRecorder | Notifier, wake: threading.Event) -> None:
+        """An exit waits a little for its last write. An error in it is logged, and ends nothing else."""
+        errors = EventDeduplicator(self._emit)
+
+        def attempt(job: Callable[[], None]) -> None:
+            try:
+                job()
+            except Exception as error:
+                errors.update([failure_event(name, error)])
+
+        def loop() -> None:
+            while not self._stopping.is_set():
+                wake.clear()
+                attempt(keeper.tick)
+                wake.wait(_SIGNAL_SECONDS)
+            attempt(keeper.close)
+
+        self._closing.append(thread := threading.Thread(target=loop, name=name, daemon=True))
+        thread.start()
 
     def _repeat(self, name: str, job: Callable[[], None], pause: float) -> None:
         """A read can hang and an exit must not, so nothing waits for the thread."""

@@ -23,7 +23,7 @@ import gc
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
@@ -35,6 +35,7 @@ from msgspec import Struct
 from muster.app.wiring import Context
 from muster.model.engine import ClusterWatcher, no_progress
 from muster.model.errors import ClusterError, InputError, UnavailableError
+from muster.model.finding_history import CurrentHistory
 from muster.model.journal import Journal, JournalEntry, OperationRecord
 from muster.model.serve_event import ServeEvent
 from muster.model.sets import SetState
@@ -56,6 +57,17 @@ _NOT_YET = "The first reading of the cluster is still under way."
 class CachedOperation(Struct, frozen=True):
     record: OperationRecord
     entries: Sequence[JournalEntry]
+
+
+class DeliveryCounts(Struct, frozen=True):
+    """Of this process's notifications to one receiver."""
+
+    sent: int = 0
+    failed: int = 0
+    """Attempts."""
+    dropped: int = 0
+    """Messages that were given up."""
+    is_failing: bool = False
 
 
 class Reading(Struct, Generic[T], frozen=True):
@@ -116,6 +128,9 @@ class CachedState(Struct, frozen=True, kw_only=True):
     operations: Reading[Sequence[CachedOperation]]
     """Oldest first."""
     sets: Reading[Sequence[SetState]]
+    history: CurrentHistory | None = None
+    """None for files, and before the first reading. It follows each snapshot by a moment."""
+    deliveries: Mapping[str, DeliveryCounts] = {}
 
     def owns(self, record: OperationRecord) -> bool:
         """A user's journal holds the operations of all their clusters. One that may be this cluster's is not hidden."""
@@ -141,6 +156,8 @@ class SnapshotCache:
         self.sets = LatestReading[Sequence[SetState]]((), clock, max_age if app_context.is_live else math.inf)
         self.snapshots = LatestReading[CachedSnapshot | None](None, clock, max_age if app_context.is_live else math.inf)
         self.snapshots.fail(_NOT_YET)
+        self.history: CurrentHistory | None = None
+        self.deliveries: Mapping[str, DeliveryCounts] = {}
         self._forecasts = BackgroundForecasts(clock, wait_seconds=1 if app_context.is_live else 10)
 
     def cached_state(self) -> CachedState:
@@ -156,6 +173,8 @@ class SnapshotCache:
             source=self.app_context.source,
             operations=self.operations.read(),
             sets=self.sets.read(),
+            history=self.history,
+            deliveries=self.deliveries,
         )
 
     def publish(self, snapshot: Snapshot, read_at: float, identity: str | None = None) -> None:

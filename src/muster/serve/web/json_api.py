@@ -18,7 +18,8 @@ from muster.app.supposed_cluster import without_old_findings
 from muster.model.errors import InputError, UnavailableError
 from muster.model.finding import Severity
 from muster.model.what_if import WhatIf
-from muster.report.as_json import answers_schema, diagnosis_json, difference_json, prediction_json
+from muster.report.as_json import answers_schema, diagnosis_json, difference_json, history_json, prediction_json
+from muster.report.history import history_answer
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import SnapshotCache
 from muster.serve.web.access_control import MAX_BODY_BYTES
@@ -105,6 +106,7 @@ def routes(cache: SnapshotCache) -> list[Route]:
         _post_route("/api/v1/check", cache, _check_with),
         _post_route("/api/v1/forecast", cache, _forecast_with),
         _post_route("/api/v1/diff", cache, _diff),
+        Route("/api/v1/history", partial(_history, cache)),
         Route("/api/v1/schema", _schema),
         Route("/healthz", _alive),
         Route("/readyz", ready),
@@ -174,6 +176,18 @@ def _diff(body: bytes, cached: CachedSnapshot, request: Request) -> str:
     if request.query_params:
         raise InputError("diff takes no parameter. Send the saved snapshot as the body.")
     return difference_json(cached.diff(saved_snapshot("The body", body, MAX_BODY_BYTES[request.url.path])))
+
+
+def _history(cache: SnapshotCache, request: Request) -> Response:
+    """The past stays true while the cluster cannot be read. `read_at` says where it ends."""
+    state = cache.cached_state()
+    if request.query_params:
+        raise InputError("history takes no parameter.")
+    if not state.is_live:
+        raise InputError("Files have no history. `muster diff` compares two snapshots.")
+    if not state.history:
+        raise UnavailableError(state.error or "The history has not been read yet.")
+    return Response(f"{history_json(history_answer(state.history))}\n", media_type="application/json")
 
 
 def _schema(_request: Request) -> Response:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from muster.app.engine_registry import catalogue
 from muster.model.errors import MusterError
@@ -15,7 +15,7 @@ from muster.model.finding import Severity
 from muster.model.forecast import Verdict
 from muster.model.journal import OperationStatus
 from muster.serve.cached_snapshot import CachedSnapshot
-from muster.serve.snapshot_cache import CachedState
+from muster.serve.snapshot_cache import CachedState, DeliveryCounts
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,7 +28,7 @@ def metrics_text(state: CachedState) -> bytes:
 class _Metrics:
     state: CachedState
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         """What was never read has no series, rather than a zero."""
         state, operations = self.state, self.state.operations
         yield _gauge("snapshot_fresh", "1 if there is a snapshot and it is being kept fresh.", not state.error)
@@ -40,6 +40,20 @@ class _Metrics:
             yield _counts("operations", "Operations in the journal.", {"state": OperationStatus}, states)
         if state.cached_snapshot:
             yield from _of_snapshot(state.cached_snapshot)
+        if state.history:
+            yield _gauge("history_saved", "0 if the history is kept only in memory.", not state.history.error)
+        if state.deliveries:
+            yield from _of_deliveries(state.deliveries)
+
+
+def _of_deliveries(deliveries: Mapping[str, DeliveryCounts]) -> Iterator[Metric]:
+    totals = CounterMetricFamily("muster_notifications", "Attempts to notify.", labels=["receiver", "result"])
+    failing = GaugeMetricFamily("muster_receiver_failing", "1 if the last attempt failed.", labels=["receiver"])
+    for name, counts in deliveries.items():
+        for result, count in (("sent", counts.sent), ("failed", counts.failed), ("dropped", counts.dropped)):
+            totals.add_metric([name, result], count)
+        failing.add_metric([name], counts.is_failing)
+    yield from (totals, failing)
 
 
 def _of_snapshot(cached: CachedSnapshot) -> Iterator[GaugeMetricFamily]:

@@ -1,0 +1,1 @@
+"""Notifications: what a team is told, in which words, and through which service."""
