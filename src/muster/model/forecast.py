@@ -15,7 +15,7 @@ class MoveOutcome(StrEnum):
     """In order, from worst to best."""
 
     BLOCKS = "blocks"
-    """It keeps the drain from finishing."""
+    """It keeps the drain from finishing, and nothing else becomes of it."""
     STRANDED = "stranded"
     """It goes, and its replacement does not start."""
     LOST = "lost"
@@ -36,6 +36,10 @@ class ReplicaMove(Struct, frozen=True):
     outcome: MoveOutcome
     to: str | None = None
     """For one that moves, a node that the scheduler may choose. Very large drains name none."""
+    holds_drain: bool = False
+    """True of all that block it. Some also have another outcome, as when a deadline stops them in the end."""
+    is_elsewhere: bool = False
+    """It is on another node, and is preempted or goes with a replica that the drain stops."""
 
 
 MAX_MOVES_WITH_DESTINATION = 500

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster.grouping import group_by
-from muster.model.finding import Finding, Unknown
+from muster.model.finding import FaultSummary, Finding, Unknown
+from muster.model.forecast import ForecastWarning
 from muster.model.placement import CheckResult, PlacementCheck, Rejection
 from muster.text.wording import listed
 
@@ -22,6 +23,19 @@ def by_need(unknown: Iterable[Unknown]) -> list[list[Unknown]]:
         replace(facts[0], needs=listed(list(dict.fromkeys(fact.needs for fact in facts)))) for facts in alike.values()
     )
     return list(group_by(merged, lambda fact: (fact.needs, fact.reason)).values())
+
+
+class SharedReason(NamedTuple):
+    code: str
+    summary: str
+    subjects: Sequence[str]
+
+
+def by_reason(remarks: Iterable[FaultSummary | ForecastWarning]) -> dict[str, list[SharedReason]]:
+    """By code. Subjects share a reason only if it is the same word for word, so none is given another's."""
+    alike = group_by(remarks, lambda remark: (remark.code, remark.summary))
+    reasons = (SharedReason(*key, [remark.subject for remark in found]) for key, found in alike.items())
+    return group_by(reasons, lambda reason: reason.code)
 
 
 class NearMiss(NamedTuple):

@@ -33,13 +33,24 @@ class Ribbon(Struct, frozen=True):
     words: str
 
 
+class DrainRow(Struct, frozen=True):
+    move: ReplicaMove
+    count: int
+    tone: Tone
+    fate: str
+
+
 class DrainDiagram(Struct, frozen=True, kw_only=True):
     sources: Sequence[Bar]
     targets: Sequence[Bar]
     ribbons: Sequence[Ribbon]
     height: float
     tally: Mapping[MoveOutcome, int]
-    rows: Sequence[tuple[ReplicaMove, int]]
+    """A replica that holds the drain and has another outcome too counts under both."""
+    counted_twice: int
+    elsewhere: int
+    """The replicas of other nodes that are shown."""
+    rows: Sequence[DrainRow]
     """The same in rows, worst first."""
 
 
@@ -50,7 +61,7 @@ class _End(Struct, frozen=True):
 
 def drain_diagram_of(moves: Sequence[ReplicaMove]) -> DrainDiagram:
     """What does not fit is gathered in one bar on each side. No outcome is hidden by that."""
-    rows = sorted(Counter(moves).items(), key=lambda row: (_ORDER[row[0].outcome], row[0].workload, row[0].to or ""))
+    rows = sorted(Counter(moves).items(), key=lambda row: (_ORDER[_worst(row[0])], row[0].workload, row[0].to or ""))
     flows = _flows(rows)
     unit = min(_THICKEST, _ALL_RIBBONS / max(len(moves), 1))
     widths = {flow: max(_THINNEST, count * unit) for flow, count in flows.items()}
@@ -68,14 +79,27 @@ def drain_diagram_of(moves: Sequence[ReplicaMove]) -> DrainDiagram:
         for flow, n in flows.items()
     ]
     tally = Counter(move.outcome for move in moves)
+    twice = sum(move.holds_drain and move.outcome is not MoveOutcome.BLOCKS for move in moves)
+    tally[MoveOutcome.BLOCKS] += twice
     return DrainDiagram(
         sources=sources,
         targets=targets,
         ribbons=ribbons[::-1],
         height=max(left, right),
         tally={outcome: tally[outcome] for outcome in MoveOutcome},
-        rows=rows,
+        counted_twice=twice,
+        elsewhere=sum(move.is_elsewhere for move in moves),
+        rows=[DrainRow(move, count, MOVE_OUTCOMES[_worst(move)].tone, _fate(move)) for move, count in rows],
     )
+
+
+def _worst(move: ReplicaMove) -> MoveOutcome:
+    return MoveOutcome.BLOCKS if move.holds_drain else move.outcome
+
+
+def _fate(move: ReplicaMove) -> str:
+    word = MOVE_OUTCOMES[move.outcome].word
+    return word if _worst(move) is move.outcome else f"{MOVE_OUTCOMES[MoveOutcome.BLOCKS].word}; {word.lower()}"
 
 
 _Flow = tuple[_End, _End, MoveOutcome]
@@ -83,7 +107,7 @@ _Flow = tuple[_End, _End, MoveOutcome]
 
 def _flows(rows: Sequence[tuple[ReplicaMove, int]]) -> Counter[_Flow]:
     workloads = list(dict.fromkeys(move.workload for move, _ in rows if move.outcome is not MoveOutcome.STAYS))
-    nodes = list(dict.fromkeys(move.to for move, _ in rows if move.to))
+    nodes = list(dict.fromkeys(move.to for move, _ in rows if move.to and not move.holds_drain))
     named_workloads, named_nodes = _few(workloads, _MOST_WORKLOADS), _few(nodes, _MOST_NODES)
     other_workloads = _End(counted(len(workloads) - len(named_workloads), "more workload"))
     other_nodes = _End(f"Moves to {counted(len(nodes) - len(named_nodes), 'other node')}")
@@ -91,16 +115,16 @@ def _flows(rows: Sequence[tuple[ReplicaMove, int]]) -> Counter[_Flow]:
     flows: Counter[_Flow] = Counter()
     for move, count in rows:
         if move.workload in named_workloads or staying == {move.workload}:
-            source = _End(move.workload, move.workload)
+            source = _End(move.workload + " (elsewhere)" * move.is_elsewhere, move.workload)
         else:
             source = (
                 _End(counted(len(staying), "system workload")) if move.outcome is MoveOutcome.STAYS else other_workloads
             )
-        if move.to:
+        if move.to and not move.holds_drain:
             target = _End(f"Moves to {move.to}", f"node/{move.to}") if move.to in named_nodes else other_nodes
         else:
-            target = _End(MOVE_OUTCOMES[move.outcome].word)
-        flows[source, target, move.outcome] += count
+            target = _End(_fate(move))
+        flows[source, target, _worst(move)] += count
     return flows
 
 

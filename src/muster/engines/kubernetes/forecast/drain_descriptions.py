@@ -15,6 +15,7 @@ from muster.engines.kubernetes.forecast.operator_effects import (
     operator_times,
     with_obstacles,
 )
+from muster.engines.kubernetes.forecast.replica_moves import pod_outcomes
 from muster.engines.kubernetes.forecast.result import SimulationResult
 from muster.engines.kubernetes.forecast.shared_claims import held_by_siblings
 from muster.engines.kubernetes.forecast.simulation_state import EvictedPod, SimulationState
@@ -36,6 +37,7 @@ from muster.model.forecast import (
     Finishes,
     Forecast,
     ForecastWarning,
+    MoveOutcome,
     Shortfall,
     workloads_down,
 )
@@ -86,6 +88,7 @@ class DrainDescriptions:
             assumes.append(untried_orders(nodes))
         if to_evict and self._state.pending_placements:
             assumes.append(PENDING_GO_FIRST)
+        outcomes = pod_outcomes(worst, to_evict) if worst else ()
         duration = None
         if not (stuck or unknown or unplaced or (worst and worst.severity[0])):
             duration = self._times.duration(to_evict, preempted, scaled.added_to(operator_times(to_evict)))
@@ -94,7 +97,7 @@ class DrainDescriptions:
             finishes=Finishes.NO if stuck else Finishes.UNKNOWN if unknown else Finishes.YES,
             order_dependent=order_dependent,
             cut_short=cut_short,
-            moves=len(proven) + (worst.moves if worst else 0),
+            moves=len(proven) + sum(pod.outcome is MoveOutcome.MOVES for pod in outcomes),
             stuck=stuck,
             unplaced=tuple(shortfall for shortfall in unplaced if shortfall.subject not in unmigrated),
             lost=tuple(sorted({*(worst.lost if worst else ()), *lost_dependents(self._state, evicted)})),

@@ -98,7 +98,7 @@ class DrainTimes:
             return MoveTime(stop)
         replica, controller = evicted.replacement.replica, owner.controller
         if (start := self._starts.get(owner)) is None:
-            start = self._starts[owner] = _start_time(owner, replica.spec)
+            start = self._starts[owner] = start_time_of(owner, replica.spec)
         if replica.spec.volumes and self._has_exclusive_volume(replica):
             back = stop + _DETACH + start
         elif owner.kind not in ("ReplicaSet", "ReplicationController"):
@@ -156,7 +156,7 @@ def _stop_time(spec: PodSpec) -> Duration:
     return Duration(min(grace, hook + _EXIT), grace + _EXIT)
 
 
-def _start_time(owner: OwnerGroup, spec: PodSpec) -> Duration:
+def start_time_of(owner: OwnerGroup, spec: PodSpec) -> Duration:
     least = allowed = 0
     for container in spec.containers:
         for probe in (container.readiness_probe, container.startup_probe):

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import filterfalse
 
 from msgspec import structs
 
@@ -22,17 +21,20 @@ from muster.engines.kubernetes.forecast.demands import headroom_of
 from muster.engines.kubernetes.forecast.drain_descriptions import DrainDescriptions
 from muster.engines.kubernetes.forecast.drain_search import DrainSearch, SearchResult
 from muster.engines.kubernetes.forecast.duration import DrainTimes
+from muster.engines.kubernetes.forecast.expected_pods import ExpectedPod, ExpectedPods, after_waiting
 from muster.engines.kubernetes.forecast.failure.forecasts import Failures
 from muster.engines.kubernetes.forecast.failure.suggested_changes import FailureChanges
 from muster.engines.kubernetes.forecast.like_nodes import can_move_as_they_are, is_empty, likenesses
 from muster.engines.kubernetes.forecast.operator_effects import (
     as_operators_act,
+    lost_dependents,
     operator_times,
 )
 from muster.engines.kubernetes.forecast.own_node import shortfalls_until_given_back, with_pods_returned
 from muster.engines.kubernetes.forecast.pending_pods import PendingPods
 from muster.engines.kubernetes.forecast.placeholder_room import PlaceholderRoom
-from muster.engines.kubernetes.forecast.result import SimulationResult, workload_subject
+from muster.engines.kubernetes.forecast.replica_moves import PodOutcome, pod_outcomes
+from muster.engines.kubernetes.forecast.result import SimulationResult
 from muster.engines.kubernetes.forecast.search import simulate_likely_order
 from muster.engines.kubernetes.forecast.simulation import Simulation, cluster_after
 from muster.engines.kubernetes.forecast.simulation_state import AdmittedPods, EvictedPod, SimulationState
@@ -72,6 +74,8 @@ class Forecaster:
         self._admitted = AdmittedPods(cluster)
         self._with_copies: dict[tuple[int, ...], Forecaster] = {}
         self._with_slice_order: dict[SliceOrder, Forecaster] = {}
+        self._later: dict[frozenset[ExpectedPod], Forecaster] = {}
+        self._has_waited = False
         self._last_search: tuple[Sequence[EvictedPod], NodeSet, SearchResult] | None = None
         self._last_proof: tuple[Sequence[EvictedPod], NodeSet, DrainSearch] | None = None
 
@@ -109,12 +113,32 @@ class Forecaster:
         return self._failures.forecast(nodes)
 
     def drain(self, nodes: Sequence[str], *, gives_back: bool = False) -> Forecast:
+        if awaited := self._awaited(nodes):
+            later = self._once_ready(nodes).drain(nodes, gives_back=gives_back)
+            return after_waiting(later, awaited, self._split_pods(nodes)[0])
         forecast = self._drain(nodes, gives_back=gives_back)
         if forecast.cut_short and self._is_safe_without_placeholders(nodes):
             forecast = structs.replace(forecast, cut_short=False)
         others = (other._drain(nodes, gives_back=gives_back) for other in self._with_other_devices_chosen(nodes))
         worst = max((forecast, *others), key=_harm)
         return forecast if worst is forecast else structs.replace(worst, order_dependent=True)
+
+    def _awaited(self, nodes: Sequence[str]) -> Sequence[ExpectedPod]:
+        """The replacements on their way that may be what keeps this drain from going well."""
+        if self._has_waited or not self._expected.has_any:
+            return ()
+        to_evict = self._split_pods(nodes)[0]
+        awaited = self._expected.awaited_by(to_evict, nodes)
+        worst = self._search(self._node_set(nodes), to_evict)[0] if awaited else None
+        return awaited if worst and any(worst.severity[:2]) else ()
+
+    def _once_ready(self, nodes: Sequence[str]) -> "Forecaster":
+        if (own := self._expected.terminating_on(nodes)) not in self._later:
+            # Each holds a model of the whole cluster, and only the one without exceptions is asked for often.
+            self._later = {key: later for key, later in self._later.items() if not key}
+            later = self._later[own] = self._of(self._expected.cluster_later(but_for=own))
+            later._has_waited = True
+        return self._later[own]
 
     def _is_safe_without_placeholders(self, nodes: Sequence[str]) -> bool:
         if not self._placeholder_room.is_free_to([*self._split_pods(nodes)[0], *self._state.pending_pods]):
@@ -150,19 +174,29 @@ class Forecaster:
         return self._descriptions.forecast(nodes, to_evict, staying, found, unplaced)
 
     def replica_moves(self, nodes: Sequence[str]) -> Sequence[ReplicaMove]:
+        if self._awaited(nodes):
+            return self._once_ready(nodes).replica_moves(nodes)
+        if others := list(self._with_other_devices_chosen(nodes)):
+            worst = max((self, *others), key=lambda other: _harm(other._drain(nodes, gives_back=False)))
+            return worst._replica_moves(nodes)
+        return self._replica_moves(nodes)
+
+    def _replica_moves(self, nodes: Sequence[str]) -> Sequence[ReplicaMove]:
         (to_evict, staying), drained = self._split_pods(nodes), self._node_set(nodes)
         worst, _, proven = self._search(drained, to_evict, with_destinations=True)
         if grown := self._autoscaled(nodes, worst):
-            return grown.replica_moves(nodes)
+            return grown._replica_moves(nodes)
         run = worst.simulation if worst else Simulation(self._state, drained, (), ())
-        simulated = filterfalse(set(proven).__contains__, to_evict)
-        moves = [_move(run, *outcome) for outcome in (worst.move_outcomes(simulated) if worst else ())]
+        moves = [pod.as_move(run) for pod in (pod_outcomes(worst, to_evict) if worst else ())]
+        dependents = set(lost_dependents(self._state, [*proven, *run.evicted.values()]))
+        dependents.difference_update(worst.lost if worst else ())
+        moves += (ReplicaMove(subject, MoveOutcome.LOST, is_elsewhere=True) for subject in sorted(dependents))
         # The pods that are proven to find a node take it from the room that the others leave.
         if len(proven) <= MAX_MOVES_WITH_DESTINATION:
             run = run.fork()
             run.to_evict, run.waiting = list(proven), []
             run = simulate_likely_order(run)
-        moves += (_move(run, evicted, MoveOutcome.MOVES) for evicted in proven)
+        moves += (PodOutcome(evicted, MoveOutcome.MOVES).as_move(run) for evicted in proven)
         left = (self._state.owners.owner_chain(pod)[-1] for pods in staying.values() for pod in pods)
         return moves + [ReplicaMove(subject, MoveOutcome.STAYS) for subject in left]
 
@@ -191,13 +225,15 @@ class Forecaster:
         if self._offers or self._placeholder_room.is_free_to([*to_evict, *self._state.pending_pods]):
             return False
         search = DrainSearch(self._candidates, self._pending, drained, to_evict)
-        if not search.contested:
+        if not search.contested or self._expected.awaited_by(to_evict, nodes):
             return False
         if found := search.run_unless_hopeless():
             self._last_search = to_evict, drained, found
         return found is None
 
     def after(self, nodes: Sequence[str]) -> "Forecaster":
+        if self._awaited(nodes):
+            return self._once_ready(nodes).after(nodes)
         start = Simulation(self._state, self._node_set(nodes), self._split_pods(nodes)[0], self._state.pending_pods)
         ending = simulate_likely_order(start)
         if ending.waiting and (grown := self._autoscaled(nodes, SimulationResult(ending))):
@@ -247,6 +283,10 @@ class Forecaster:
         if len(state.pending_pods) > MANY_PENDING_REPLICAS:
             state.place_pending_pods()
         return state
+
+    @cached_property
+    def _expected(self) -> ExpectedPods:
+        return ExpectedPods(self._state, self._thresholds)
 
     @cached_property
     def _failures(self) -> Failures:
@@ -357,8 +397,3 @@ class Forecaster:
 def _harm(forecast: Forecast) -> tuple[bool, int, bool]:
     missing = sum(shortfall.count for shortfall in forecast.unplaced) + len(forecast.lost)
     return bool(forecast.stuck), missing, bool(forecast.unknown)
-
-
-def _move(run: Simulation, evicted: EvictedPod, outcome: MoveOutcome) -> ReplicaMove:
-    arrival = run.placed.get(evicted) if outcome is MoveOutcome.MOVES else None
-    return ReplicaMove(workload_subject(evicted), outcome, run.fleet.labels.names[arrival.node] if arrival else None)

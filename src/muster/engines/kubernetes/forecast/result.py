@@ -1,7 +1,7 @@
 """Interprets the end of one simulated drain: what is stuck, unplaced, lost or unknown, and why."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from muster.engines.common.node_bitset import NodeSet, first
@@ -38,7 +38,6 @@ class SimulationResult:
         self._stuck = [pod.stuck_terminating for pod in (*self._evicted, *run.to_evict) if pod.stuck_terminating]
         self._stuck += _kept_terminating(run)
         self.lost = sorted(evicted.pod.subject for evicted in self._evicted if is_lost(evicted))
-        self.moves = len(landed) - len(self._returned) - len(self._stranded)
 
     @property
     def severity(self) -> tuple[bool, int, int]:
@@ -51,7 +50,7 @@ class SimulationResult:
         """Equal for outcomes that are the same to an operator."""
         return self.severity[0], tuple(sorted(map(workload_subject, self._waiting + self._stranded))), tuple(self.lost)
 
-    @property
+    @cached_property
     def stuck(self) -> list[FaultSummary]:
         run = self.simulation
         refused = [eviction_refusal(evicted.pod, evicted.budgets, run.spent) for evicted in run.refused()]
@@ -64,7 +63,7 @@ class SimulationResult:
         summary = "Its replacement lands on a drained node."
         return [*self._stuck, *refused, *(FaultSummary(_RETURNS, old.pod.subject, summary) for old in self._returned)]
 
-    @property
+    @cached_property
     def unplaced(self) -> list[Shortfall]:
         short = [pod for pod in self._waiting if pod not in self._undecided] + self._stranded
         # Explain each workload by a pod that lacks a node, in preference to one that its StatefulSet holds back.
@@ -88,22 +87,15 @@ class SimulationResult:
         run = self.simulation
         return [pod for pod in (run.waiting if run.to_evict else self._waiting) if run.blocking_pod(pod) is None]
 
-    def move_outcomes(self, pods: Iterable[EvictedPod]) -> Iterator[tuple[EvictedPod, MoveOutcome]]:
-        """Of pods on the drained nodes."""
-        stuck, short = {fault.subject for fault in self.stuck}, {*self._waiting, *self._stranded}
-        for evicted in pods:
-            if evicted.pod.subject in stuck:
-                yield evicted, MoveOutcome.BLOCKS
-            elif evicted.pod.subject not in self.simulation.evicted:
-                yield evicted, MoveOutcome.WAITS if stuck else MoveOutcome.UNDECIDED
-            elif evicted in self._undecided:
-                yield evicted, MoveOutcome.UNDECIDED
-            elif evicted in short:
-                yield evicted, MoveOutcome.STRANDED
-            elif is_lost(evicted):
-                yield evicted, MoveOutcome.LOST
-            else:
-                yield evicted, MoveOutcome.MOVES if evicted in self.simulation.placed else MoveOutcome.ENDS
+    def outcome_of(self, evicted: EvictedPod) -> MoveOutcome:
+        """Of a pod that was evicted or preempted."""
+        if evicted in self._short:
+            return MoveOutcome.UNDECIDED if evicted in self._undecided else MoveOutcome.STRANDED
+        if is_lost(evicted):
+            return MoveOutcome.LOST
+        if evicted in self._returned:
+            return MoveOutcome.BLOCKS
+        return MoveOutcome.MOVES if evicted in self.simulation.placed else MoveOutcome.ENDS
 
     def warnings(self) -> Iterator[ForecastWarning]:
         for evicted in self._returned:
@@ -129,6 +121,10 @@ class SimulationResult:
     def _is_pinned(self, evicted: EvictedPod) -> bool:
         barred = rejected_nodes(self._objections(evicted), Cause.ADMISSION, Cause.VOLUME_ELSEWHERE, Cause.CLAIM)
         return bool(barred) and not self.simulation.fleet.everywhere & ~self.simulation.nodes & ~barred
+
+    @cached_property
+    def _short(self) -> set[EvictedPod]:
+        return {*self._waiting, *self._stranded}
 
     @cached_property
     def _undecided(self) -> dict[EvictedPod, Unknown]:

@@ -32,6 +32,9 @@ class ScaleUp:
                     self._delayed[evicted] = self._nodes[arrival.node] = new.offer(arrival.node).group
             self.shortfalls = list(self._outages(ending))
 
+    def delays(self, evicted: EvictedPod) -> bool:
+        return evicted in self._delayed
+
     def added_to(self, times: Mapping[EvictedPod, ExtraTime]) -> Mapping[EvictedPod, ExtraTime]:
         """With the time that each new node takes."""
         later = dict(times)

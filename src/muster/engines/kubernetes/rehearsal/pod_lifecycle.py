@@ -15,6 +15,8 @@ from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.eviction import seconds_tolerated, why_stuck_terminating
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.resource_claims import released
+from muster.engines.kubernetes.controllers.starting_pods import StartingPods, has_restarted
+from muster.engines.kubernetes.controllers.workloads import Owners
 from muster.engines.kubernetes.objects.kinds import owner_of
 from muster.engines.kubernetes.objects.metadata import Condition
 from muster.engines.kubernetes.objects.node import NODE_LEASE_NAMESPACE
@@ -55,6 +57,10 @@ class PodLifecycle:
                 self.deleted.append(pod)
                 if pod.spec.node_name not in kubelets.dead or pod.is_finished:
                     clock.after(_TIME_TO_END, partial(self.end, pod))
+        cluster = store.cluster(clock.now)
+        for pod in StartingPods(cluster, Owners(cluster), kubelets, thresholds).pods:
+            if not has_restarted(pod):
+                clock.after(_TIME_TO_START, partial(self._start, pod, None))
 
     def create(self, replica: PodInfo, failure: PodStatus | None) -> None:
         pod = replica.pod

@@ -40,6 +40,10 @@ class GroupMigration:
         return [replica for replica in self.pending if self.is_moved_by_drain(replica)] if self.pending else []
 
     @property
+    def moved_and_serving(self) -> int:
+        return self.moved - self.never_serving
+
+    @property
     def is_refused(self) -> bool:
         """Whether a replica found no node, and that stalls this drain or leaves the group short."""
         return bool(self.pending and (self.held or self.unplaced))

@@ -6,6 +6,8 @@ It also says what happens in that simulation to each allocation on the drained n
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from msgspec.structs import replace
+
 from muster.engines.common.node_bitset import first, members
 from muster.engines.common.search import PENDING_GO_FIRST
 from muster.engines.common.temporary_shortfalls import judged
@@ -18,7 +20,7 @@ from muster.engines.nomad.forecast.group_migration import GroupMigration
 from muster.engines.nomad.forecast.own_node import Endings
 from muster.engines.nomad.forecast.placement_strategies import GreedyStrategy
 from muster.engines.nomad.forecast.simulation import Simulation, simulate
-from muster.engines.nomad.forecast.task_groups import ForecastAllocation, ForecastGroup
+from muster.engines.nomad.forecast.task_groups import ForecastGroup
 from muster.engines.nomad.forecast.unknowns import (
     room_unknowns,
     same_needs_assumed,
@@ -49,20 +51,12 @@ from muster.text.wording import counted, quoted
 
 def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
     drain, cluster, options = run.drain, run.drain.state.cluster, run.drain.state.options
-    unknown, decided, unsure = list(unread_work(drain.state, drain.nodes)), [], set()
+    decided, undecided = _decided(run)
     in_doubt = [workload for workload in drain.on_drained_nodes if not workload.is_known_to_work]
     moving_in_doubt = [workload for workload in in_doubt if workload in drain.outlooks]
-    for workload in in_doubt:
-        if unread := cluster.drain_settings_unread(workload.job, workload.group):
-            unsure.add(workload)
-            unknown.append(unread)
     namespaces = dict.fromkeys(workload.job.namespace for workload in drain.moving)
-    unknown += filter(None, (unread_quota(cluster, name) for name in namespaces))
-    for migration in (migration for migration in run.migrations if migration.workload not in unsure):
-        if migration.is_refused and (missing := _unknowns_for_unplaced(run, migration)):
-            unknown += missing
-        else:
-            decided.append(migration)
+    quotas = filter(None, (unread_quota(cluster, name) for name in namespaces))
+    unknown = [*unread_work(drain.state, drain.nodes), *undecided, *quotas]
     has_deadline = options.deadline is not None
     batch = [workload for workload in drain.on_drained_nodes if workload.behavior is DrainBehavior.KILLED]
     awaited, killed = (batch, []) if options.for_operation else ([], batch)
@@ -94,7 +88,7 @@ def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
         finishes=finishes,
         order_dependent=run.order_dependent,
         cut_short=cut_short,
-        moves=sum(migration.moved - migration.never_serving for migration in decided),
+        moves=sum(migration.moved_and_serving for migration in decided),
         stuck=stuck,
         unplaced=unplaced,
         lost=tuple(sorted({workload.subject for workload in killed})) if has_deadline else (),
@@ -107,6 +101,21 @@ def forecast_of(run: Simulation, names: Sequence[str]) -> Forecast:
             *_sibling_network_unknowns(drain),
         ),
     )
+
+
+def _decided(run: Simulation) -> tuple[list[GroupMigration], list[Unknown]]:
+    """The migrations whose outcome is known, and what is lacking for the others."""
+    cluster, decided, unknown, unsure = run.drain.state.cluster, [], [], set()
+    for workload in run.drain.on_drained_nodes:
+        if not workload.is_known_to_work and (unread := cluster.drain_settings_unread(workload.job, workload.group)):
+            unsure.add(workload)
+            unknown.append(unread)
+    for migration in (migration for migration in run.migrations if migration.workload not in unsure):
+        if migration.is_refused and (missing := _unknowns_for_unplaced(run, migration)):
+            unknown += missing
+        else:
+            decided.append(migration)
+    return decided, unknown
 
 
 def shortfalls_until_given_back(worst: Simulation) -> Iterator[Shortfall]:
@@ -242,34 +251,44 @@ def _sibling_network_unknowns(drain: DrainAnalysis) -> Iterator[Unknown]:
 
 
 def replica_moves_of(run: Simulation) -> Iterator[ReplicaMove]:
-    migrations = {migration.workload: migration for migration in run.migrations}
     by_group = _by_group(run.arrivals)
     # What is sure of room is not placed, so its destinations come from one extra simulation.
     if not run.is_all_placed and run.drain.replica_count <= MAX_MOVES_WITH_DESTINATION:
         by_group = _by_group(simulate(run.drain, GreedyStrategy()).arrivals) | by_group
-    for workload, replicas in run.drain.on_drained_nodes.items():
-        if migration := migrations.get(workload):
-            outcomes = _outcomes(run, migration, replicas)
-        else:
-            stays = workload.behavior is DrainBehavior.STOPPED_LAST
-            outcomes = [MoveOutcome.STAYS if stays else MoveOutcome.BLOCKS] * len(replicas)
+    migrations = {migration.workload: migration for migration in run.migrations}
+    decided = set(_decided(run)[0])
+    for workload in dict.fromkeys((*run.drain.on_drained_nodes, *migrations)):
+        migration = migrations.get(workload)
         nodes = (run.fleet.cluster.node_names[arrival.node] for arrival in by_group.get(workload.requirements.key, ()))
-        for outcome in outcomes:
-            yield ReplicaMove(workload.subject, outcome, next(nodes, None) if outcome is MoveOutcome.MOVES else None)
+        for move in _group_moves(run.drain, workload, migration, is_decided=migration in decided):
+            yield replace(move, to=next(nodes, None)) if move.outcome is MoveOutcome.MOVES else move
 
 
 def _by_group(arrivals: Sequence[PlacedAllocation]) -> dict[GroupKey, list[PlacedAllocation]]:
     return group_by(arrivals, lambda arrival: (arrival.usage.job, arrival.usage.group))
 
 
-def _outcomes(run: Simulation, migration: GroupMigration, replicas: Sequence[ForecastAllocation]) -> list[MoveOutcome]:
-    """Each replica gets its worst outcome: one that holds the drain may still move at the deadline."""
-    unreachable = sum(
-        replica.node is not None and bool(run.drain.state.silent >> replica.node & 1) for replica in replicas
-    )
-    if migration.is_refused and _unknowns_for_unplaced(run, migration):
-        return [MoveOutcome.BLOCKS] * unreachable + [MoveOutcome.UNDECIDED] * (len(replicas) - unreachable)
-    outcomes = [MoveOutcome.BLOCKS] * max(unreachable, migration.held)
-    outcomes += [MoveOutcome.STRANDED] * (len(migration.unplaced) + migration.never_serving)
-    outcomes += [MoveOutcome.MOVES] * (migration.moved - migration.never_serving) + [MoveOutcome.ENDS] * len(replicas)
-    return outcomes[: len(replicas)]
+def _group_moves(
+    drain: DrainAnalysis, workload: ForecastGroup, migration: GroupMigration | None, *, is_decided: bool
+) -> Iterator[ReplicaMove]:
+    """From the counts that the forecast gives. One that holds the drain may yet move, or be killed, at the deadline."""
+    replicas, victims = drain.on_drained_nodes.get(workload, ()), len(migration.victims) if migration else 0
+    held = sum(replica.node is not None and bool(drain.state.silent >> replica.node & 1) for replica in replicas)
+    stopped: list[MoveOutcome] = []
+    if migration and is_decided:
+        stopped += [MoveOutcome.MOVES] * migration.moved_and_serving
+        stopped += [MoveOutcome.STRANDED] * (len(migration.unplaced) + migration.never_serving)
+        held = max(held, migration.held)
+    rest = MoveOutcome.UNDECIDED if migration and not is_decided else MoveOutcome.ENDS
+    if workload.behavior is DrainBehavior.KILLED:
+        held, rest = len(replicas), MoveOutcome.ENDS if drain.state.options.deadline is None else MoveOutcome.LOST
+    elif workload.behavior is DrainBehavior.STOPPED_LAST:
+        held, rest = 0, MoveOutcome.STAYS
+    # The counts do not tell replicas apart. Victims are given the worst outcomes, and the last to leave the next worst.
+    own = max(0, len(stopped) - victims)
+    for number, outcome in enumerate([*stopped[:own], *[rest] * (len(replicas) - own)]):
+        holds = number >= len(replicas) - held
+        shown = MoveOutcome.BLOCKS if holds and outcome is MoveOutcome.ENDS else outcome
+        yield ReplicaMove(workload.subject, shown, holds_drain=holds)
+    for outcome in [*stopped[own:], *[rest] * (victims - len(stopped))]:
+        yield ReplicaMove(workload.subject, outcome, is_elsewhere=True)
