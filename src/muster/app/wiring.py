@@ -91,6 +91,11 @@ class Context:
         return self.shares_journal and (settings.serve.may_write or bool(settings.notify))
 
     @property
+    def journal_name(self) -> str:
+        """Where it is, in words."""
+        return "the cluster's own store" if self.shares_journal else str(self.journal_path)
+
+    @property
     def journal_path(self) -> Path:
         path = self.state or state_folder() / "journal.db"
         if not (self.state or path.is_absolute()):

@@ -26,18 +26,19 @@ def ops(source: ClusterSource, operation: str | None, as_json: bool) -> None:
     """List the operations in the journal, or one's steps."""
     from muster.app.offered_commands import record_for
     from muster.report.as_json import records_json
+    from muster.report.operation_progress import progress_of
     from muster.report.operations import write_entries, write_records
 
     journal = source.open_journal()
     options = source.options
     records = [record_for(options, record) for record in journal.records() if source.engine in (None, record.engine)]
-    page = new_page()
+    records = records if operation is None else [_find(records, operation)]
+    stored, page = [(record, journal.entries(record.id)) for record in records], new_page()
     if operation is None:
-        write_records(page, records)
+        write_records(page, [progress_of(*item) for item in stored], source.app_context().journal_name)
     else:
-        records = [_find(records, operation)]
-        write_entries(page, records[0], journal.entries(records[0].id))
-    show(records_json([(record, journal.entries(record.id)) for record in records]) if as_json else page)
+        write_entries(page, progress_of(*stored[0]))
+    show(records_json(stored) if as_json else page)
 
 
 @click.command()

@@ -60,6 +60,15 @@ class WorkloadSummary(Struct, frozen=True):
     """When it fell short, if that is known."""
 
 
+class DrainUnderWay(Struct, frozen=True):
+    by: str | None
+    """None if nothing shows who drains it, as with kubectl."""
+    replicas: int
+    """Those that have yet to leave."""
+    is_certain: bool = True
+    """False if a recent cordon is the only sign."""
+
+
 class ReplicaSummary(Struct, frozen=True, kw_only=True):
     subject: str
     workload: str
@@ -118,6 +127,10 @@ class ClusterView(Protocol):
     @property
     def workloads(self) -> Sequence[str]:
         """The subjects of those that no other workload owns, in order."""
+
+    @property
+    def drains(self) -> Mapping[str, DrainUnderWay]:
+        """By node."""
 
     def workload_summary(self, subject: str) -> WorkloadSummary | None:
         """None unless the subject is a workload that was read."""

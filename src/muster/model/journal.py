@@ -47,6 +47,22 @@ class JournalEntry(Struct, frozen=True, kw_only=True):
     detail: str = ""
 
 
+class Waiting(Struct, frozen=True):
+    reasons: tuple[str, ...]
+    """The first few. Each completes "waiting for"."""
+    more: int
+    since: datetime
+    entries: int
+    """How many the operation had. The wait is over once it has more."""
+
+
+class Resumption(Struct, frozen=True):
+    by: str
+    at: datetime
+    entries: int
+    """How many the operation had."""
+
+
 class OperationRecord(Struct, frozen=True, kw_only=True):
     id: str
     asked_by: str
@@ -58,13 +74,19 @@ class OperationRecord(Struct, frozen=True, kw_only=True):
     plan: tuple[str, ...]
     status: OperationStatus = OperationStatus.RUNNING
     summary: str = ""
+    resumed: tuple[Resumption, ...] = ()
+    """The latest few, oldest first."""
+    waiting: Waiting | None = None
 
 
 class Journal(Protocol):
     """A write is durable when it returns. Every failure is a `JournalError`."""
 
     def save(self, record: OperationRecord) -> None:
-        """Adds an operation, or changes its options, status or summary."""
+        """Adds an operation, or changes its options, status or summary. It then waits for nothing."""
+
+    def record_waiting(self, operation: str, waiting: Waiting) -> None:
+        """It takes the place of the last."""
 
     def records(self) -> Sequence[OperationRecord]:
         """Oldest first. One that is stored as running, and that no process holds, is given as interrupted."""

@@ -20,6 +20,7 @@ from muster.model.sets import SetMachine, SetState
 from muster.model.snapshot import Snapshot
 from muster.report.differences import drain_reason
 from muster.report.history import HistoryAnswer
+from muster.report.operation_progress import progress_of
 from muster.report.operations import REHEARSAL_END, OperationReport, kind_of, subjects_of
 from muster.report.steps import describe_entry, describe_step, is_bookkeeping
 from muster.text.escaping import CONTROL_CHARACTERS
@@ -118,6 +119,7 @@ def _machine(machine: SetMachine) -> dict[str, object]:
 
 def _operation(record: OperationRecord, entries: Sequence[JournalEntry]) -> dict[str, object]:
     """The journal's own form is not shown: it can change with a migration, and these keys cannot."""
+    progress = progress_of(record, entries)
     return {
         "id": record.id,
         "kind": kind_of(record),
@@ -128,12 +130,16 @@ def _operation(record: OperationRecord, entries: Sequence[JournalEntry]) -> dict
         },
         "rehearsal": False,
         "accepted": record.terms.acceptances,
+        "progress": progress.how_far,
+        "waiting_for": progress.awaited,
+        "resumed": [{"by": resumption.by, "at": resumption.at} for resumption in record.resumed],
         "steps": [
             {
-                "summary": describe_step(entry.act),
-                **{key: getattr(entry, key) for key in ("at", "outcome", "detail", "evidence")},
+                "summary": describe_step(shown.entry.act),
+                **{key: getattr(shown.entry, key) for key in ("at", "outcome", "detail", "evidence")},
+                "in_progress": shown.is_in_flight,
             }
-            for entry in entries
+            for shown in progress.entries
         ],
     }
 

@@ -17,7 +17,7 @@ from muster.model.forecast import Verdict
 from muster.model.intent import FixIntent, SetIntent
 from muster.model.journal import JournalEntry, OperationRecord, OperationStatus
 from muster.report.findings import write_unknown
-from muster.report.steps import describe_entry
+from muster.report.operation_progress import OperationProgress
 from muster.report.terminal_page import TerminalPage
 from muster.text.accept_flags import OVERRIDE
 from muster.text.wording import listed
@@ -89,36 +89,47 @@ def write_end(page: TerminalPage, record: OperationRecord) -> None:
             page.paragraph(line, colour="green", bold=True)
 
 
-def write_records(page: TerminalPage, records: Sequence[OperationRecord]) -> None:
-    if not records:
+def write_records(page: TerminalPage, operations: Sequence[OperationProgress], journal: str) -> None:
+    """`journal` says where it is."""
+    if not operations:
         page.paragraph("The journal holds no operation.")
-        return
-    rows = [
-        (
-            record.id,
-            f"{record.asked_at:%Y-%m-%d %H:%M}",
-            record.status,
-            record.asked_by,
-            f"{kind_of(record)} {listed(subjects_of(record))}",
-        )
-        for record in records
-    ]
-    page.columns([("ID", "ASKED (UTC)", "STATUS", "BY", "OPERATION"), *rows], "")
+    else:
+        page.columns([("ID", "ASKED (UTC)", "STATUS", "BY", "PROGRESS", "OPERATION"), *map(_row, operations)], "")
+    page.gap()
+    for progress in operations:
+        if progress.record.status.is_under_way:
+            page.paragraph(progress.activity, f"{progress.record.id}: ")
+    page.unbroken(f"Journal: {journal}", "")
 
 
-def write_entries(page: TerminalPage, record: OperationRecord, entries: Sequence[JournalEntry]) -> None:
+def _row(progress: OperationProgress) -> tuple[str, ...]:
+    record = progress.record
+    title = f"{kind_of(record)} {listed(subjects_of(record))}"
+    return record.id, f"{record.asked_at:%Y-%m-%d %H:%M}", record.status, record.asked_by, progress.how_far, title
+
+
+def write_entries(page: TerminalPage, progress: OperationProgress) -> None:
+    record = progress.record
     page.paragraph(f"{record.id}: {kind_of(record)} {listed(subjects_of(record))}, {record.status}.", bold=True)
     page.paragraph(f"Asked by {record.asked_by} at {record.asked_at:%Y-%m-%d %H:%M:%S %Z}, on {record.cluster}.")
+    for resumption in record.resumed:
+        page.paragraph(f"Resumed by {resumption.by} at {resumption.at:%Y-%m-%d %H:%M:%S %Z}.")
+    page.paragraph(f"Progress: {progress.how_far}.")
     if record.terms.accept:
         page.paragraph(", ".join(record.terms.accept), "Accepted: ")
     for standing in record.terms.standing:
         page.paragraph(f"{standing.acceptance} ({standing.reason})", "Accepted by muster.toml: ")
     page.gap()
-    for entry in entries:
-        page.paragraph(describe_entry(entry), f"  {entry.at:%H:%M:%S}  ")
-        for line in entry.evidence:
+    for shown in progress.entries:
+        page.paragraph(shown.words, f"  {shown.entry.at:%H:%M:%S}  ")
+        for line in shown.entry.evidence:
             page.paragraph(line, " " * 12 + "- ")
     page.gap()
+    if waiting := progress.waiting:
+        verb = "Waiting" if record.status is OperationStatus.RUNNING else "It was waiting"
+        page.paragraph(f"{verb} since {waiting.since:%H:%M:%S} for:")
+        for reason in progress.awaited:
+            page.paragraph(reason, "  - ")
     for line in record.summary.splitlines():
         page.paragraph(line)
 

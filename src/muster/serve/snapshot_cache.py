@@ -127,6 +127,8 @@ class CachedState(Struct, frozen=True, kw_only=True):
     source: SourceOptions
     operations: Reading[Sequence[CachedOperation]]
     """Oldest first."""
+    journal_name: str | None
+    """Where they are read from. With files, that is only a journal that was asked for."""
     sets: Reading[Sequence[SetState]]
     history: CurrentHistory | None = None
     """None for files, and before the first reading. It follows each snapshot by a moment."""
@@ -172,6 +174,7 @@ class SnapshotCache:
             is_live=is_live,
             source=self.app_context.source,
             operations=self.operations.read(),
+            journal_name=self.app_context.journal_name if is_live or self.app_context.state else None,
             sets=self.sets.read(),
             history=self.history,
             deliveries=self.deliveries,

@@ -8,6 +8,7 @@ from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.node_pools import pools_of
 from muster.engines.kubernetes.controllers.workloads import Owners
+from muster.engines.kubernetes.drain_signs import drains_under_way
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.csr import CSR, node_name_of_user, parse_x509_request
 from muster.engines.kubernetes.objects.kinds import owner_of
@@ -21,6 +22,7 @@ from muster.engines.kubernetes.selected_keys import SelectedKeys
 from muster.engines.kubernetes.workload_readiness import WorkloadReadiness
 from muster.grouping import group_by
 from muster.model.cluster_view import (
+    DrainUnderWay,
     NodeCondition,
     NodeDetails,
     NodeEvent,
@@ -60,6 +62,10 @@ class ClusterView:
     @cached_property
     def search_terms(self) -> SearchTerms:
         return search_terms(self._cluster, self._selection)
+
+    @cached_property
+    def drains(self) -> Mapping[str, DrainUnderWay]:
+        return dict(drains_under_way(self._cluster, self._owners, self._thresholds))
 
     @cached_property
     def _selection(self) -> SelectedKeys:

@@ -13,6 +13,7 @@ from muster.engines.nomad.search_terms import search_terms
 from muster.engines.nomad.selected_keys import SelectedKeys
 from muster.engines.nomad.workload_readiness import WorkloadReadiness, allocation_state, moment
 from muster.model.cluster_view import (
+    DrainUnderWay,
     NodeCondition,
     NodeDetails,
     NodeEvent,
@@ -51,6 +52,18 @@ class ClusterView:
     @cached_property
     def search_terms(self) -> SearchTerms:
         return search_terms(self._cluster, self._selection)
+
+    @cached_property
+    def drains(self) -> Mapping[str, DrainUnderWay]:
+        """muster, like some scripts, drains an ineligible node by stopping its allocations itself."""
+        cluster, found = self._cluster, {}
+        for name, node in self._named.items():
+            if node.drain or node.scheduling_eligibility == "ineligible":
+                live = ((own, cluster.job_of(own)) for own in cluster.allocations_on(node) if own.is_live)
+                left = [own for own, job in live if not (job and job.type == "system")]
+                if node.drain or any(own.is_migrating for own in left):
+                    found[name] = DrainUnderWay("Nomad" if node.drain else None, len(left))
+        return found
 
     @cached_property
     def _selection(self) -> SelectedKeys:

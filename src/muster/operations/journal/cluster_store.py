@@ -31,7 +31,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muster.model.errors import JournalError
-from muster.model.journal import JournalEntry, OperationRecord, OperationStatus
+from muster.model.journal import JournalEntry, OperationRecord, OperationStatus, Waiting
 from muster.model.key_value_store import KeyValueStore, VersionedValue
 from muster.model.note import InstanceSeen
 from muster.operations.journal.lease import LeaseExpiryTracker, LeaseTiming, LeaseValue, StoreLease
@@ -57,7 +57,7 @@ _CANCELS = "cancels"
 _POLL_SECONDS = 1.0
 _LONGEST_RECORD = 8_000
 _LONGEST_PAGE = 24_000
-"""In bytes of JSON. Both fit in one value, even if they do not compress."""
+"""In bytes of JSON. Both fit in one value with a `Waiting`, even if they do not compress."""
 
 PositionedEntry: TypeAlias = tuple[int, JournalEntry]
 
@@ -76,6 +76,8 @@ class OperationHead(Struct, frozen=True):
     long_record: ChunkedValue | None = None
     count: int = 0
     page: EntryPage = EntryPage()
+    waiting: Waiting | None = None
+    """Apart from the record: a long one would leave new chunks behind with each change."""
 
 
 class _StoredOperation(Struct, frozen=True):
@@ -109,21 +111,30 @@ class StoreJournal:
         self._cancels: dict[str, tuple[bool, float]] = {}
 
     def save(self, record: OperationRecord) -> None:
+        record = replace(record, waiting=None)
+
         def edit(head: OperationHead) -> OperationHead:
             number = head.number or 1 + max((other.value.content.number for other in self._read().values()), default=0)
             if len(msgspec.json.encode(record)) <= _LONGEST_RECORD:
-                return replace(head, number=number, record=record, long_record=None)
+                return replace(head, number=number, record=record, long_record=None, waiting=None)
             chunked = write_chunked(self._store, _name(record.id), pack(record))
-            return replace(head, number=number, record=None, long_record=chunked)
+            return replace(head, number=number, record=None, long_record=chunked, waiting=None)
 
         self._change(record.id, edit)
+
+    def record_waiting(self, operation: str, waiting: Waiting) -> None:
+        self._change(operation, lambda head: replace(head, waiting=waiting))
 
     def records(self) -> Sequence[OperationRecord]:
         while True:
             asked_at = self._timing.now()
             latest = self._read()
             free = {key for key, stored in latest.items() if self._is_free(key, stored.value, asked_at)}
-            records = {key: stored.record for key, stored in latest.items() if stored.record}
+            records = {
+                key: replace(stored.record, waiting=stored.value.content.waiting)
+                for key, stored in latest.items()
+                if stored.record
+            }
             running = {key for key, record in records.items() if record.status is OperationStatus.RUNNING}
             if not self._waits_for(running - free):
                 break

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.model.errors import JournalError
-from muster.model.journal import JournalEntry, OperationRecord, OperationStatus
+from muster.model.journal import JournalEntry, OperationRecord, OperationStatus, Waiting
 from muster.model.note import InstanceSeen
 from muster.operations.journal.lock_files import STATE_HINT, is_locked, take_lock
 
@@ -51,8 +51,14 @@ class SqliteJournal:
         with self._transaction():
             self._db.execute(
                 "INSERT INTO operations (id, record) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET record = ?2",
-                (record.id, msgspec.json.encode(record)),
+                (record.id, msgspec.json.encode(replace(record, waiting=None))),
             )
+
+    def record_waiting(self, operation: str, waiting: Waiting) -> None:
+        with self._transaction():
+            for (json,) in self._db.execute("SELECT record FROM operations WHERE id = ?", (operation,)).fetchall():
+                record = msgspec.json.encode(replace(msgspec.json.decode(json, type=OperationRecord), waiting=waiting))
+                self._db.execute("UPDATE operations SET record = ? WHERE id = ?", (record, operation))
 
     def records(self) -> Sequence[OperationRecord]:
         with self._explained("read"):

@@ -17,8 +17,8 @@ from muster.model.diagnosis import Diagnosis
 from muster.model.difference import Difference
 from muster.model.forecast import Disruption, Prediction, ReplicaMove
 from muster.model.spare import SpareNodes
-from muster.report import diagnosis, differences, forecasts, operations, placements, rolling, sets, steps
-from muster.report.grouping import by_cause, by_need
+from muster.report import diagnosis, differences, forecasts, operations, placements, rolling, sets
+from muster.report.grouping import by_cause, by_need, by_reason
 from muster.report.html import badges, navigation
 from muster.report.html.drain_diagram import drain_diagram_of
 from muster.report.html.fleet_health import cluster_troubles, fleet_health
@@ -102,6 +102,7 @@ def _environment(stands_alone: bool) -> Environment:
         "digest": digest,
         "by_cause": by_cause,
         "by_need": by_need,
+        "by_reason": by_reason,
         "meaning": _meaning,
         "muster": _muster,
         "counted": wording.counted,
@@ -123,7 +124,6 @@ def _environment(stands_alone: bool) -> Environment:
         "machine_remarks": sets.remarks,
         "kind_of": operations.kind_of,
         "subjects_of": operations.subjects_of,
-        "describe_entry": steps.describe_entry,
     }
     environment.globals.update(functions, badges=badges, stands_alone=stands_alone)
     environment.filters["number"] = "{:,}".format

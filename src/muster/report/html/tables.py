@@ -1,4 +1,4 @@
-"""What the pages' tables show: a placement's nodes against its checks, an operation's progress, a set's machines."""
+"""What the pages' tables show: a placement's nodes against its checks, and a set's machines."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,13 +6,10 @@ from msgspec import Struct
 
 from muster.grouping import group_by
 from muster.model.finding import Finding
-from muster.model.journal import JournalEntry, OperationRecord, StepOutcome
-from muster.model.note import Milestone, MilestoneReached
 from muster.model.placement import Placement, Rejection
 from muster.model.sets import MachinePhase, SetMachine, SetState
 from muster.report.grouping import NearMiss
 from muster.report.html.badges import RANKS, SEVERITIES, Tone, worst_tone
-from muster.report.steps import is_bookkeeping
 
 _MOST_ROWS = 25
 
@@ -36,14 +33,6 @@ def grid_of(placement: Placement) -> PlacementGrid:
     return PlacementGrid(list(columns), rows, further)
 
 
-class OperationProgress(Struct, frozen=True):
-    record: OperationRecord
-    steps: Sequence[JournalEntry]
-    """Without the bookkeeping."""
-    finished: int
-    """Nodes. An operation on a set chooses them as it goes, so it has no total."""
-
-
 class SetTableRow(Struct, frozen=True):
     machine: SetMachine
     tone: Tone
@@ -55,14 +44,6 @@ class SetTable(Struct, frozen=True):
     tone: Tone
     rows: Sequence[SetTableRow]
     """Worst first."""
-
-
-def progress_of(record: OperationRecord, entries: Sequence[JournalEntry]) -> OperationProgress:
-    reached = (
-        entry.act for entry in entries if isinstance(entry.act, MilestoneReached) and entry.outcome is StepOutcome.DONE
-    )
-    finished = {note.node.id for note in reached if note.milestone is Milestone.FINISHED}
-    return OperationProgress(record, [entry for entry in entries if not is_bookkeeping(entry)], len(finished))
 
 
 def set_tables_of(sets: Sequence[SetState], findings: Sequence[Finding]) -> list[SetTable]:

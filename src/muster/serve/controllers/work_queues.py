@@ -17,7 +17,7 @@ import msgspec
 from muster.config.schema import ServeSettings
 from muster.model.errors import StepForbiddenError
 from muster.model.intent import FixIntent, Intent, OperationOptions
-from muster.model.journal import Journal, JournalEntry, OperationRecord, OperationStatus
+from muster.model.journal import Journal, JournalEntry, OperationRecord, OperationStatus, Waiting
 from muster.model.serve_event import EventLevel, ServeEvent
 from muster.model.step import NodeRef
 from muster.operations.executor import ProgressListener
@@ -151,6 +151,10 @@ class FencedJournal:
     def record_outcomes(self, operation: str, entries: Sequence[tuple[int, JournalEntry]]) -> None:
         """What has happened is recorded in any case."""
         self.journal.record_outcomes(operation, entries)
+
+    def record_waiting(self, operation: str, waiting: Waiting) -> None:
+        """It is only shown, and a command under way must not be left because of it."""
+        self.journal.record_waiting(operation, waiting)
 
     def records(self) -> Sequence[OperationRecord]:
         return self.journal.records()

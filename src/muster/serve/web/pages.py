@@ -22,10 +22,12 @@ from muster.report.html.drain_diagram import drain_diagram_of
 from muster.report.html.navigation import Freshness, paged
 from muster.report.html.node_map import MapQuery, NodeTile, drain_tiles, health_tiles, node_map
 from muster.report.html.rendering import ASSETS, asset, load_templates, render
-from muster.report.html.tables import progress_of, set_tables_of
+from muster.report.html.tables import set_tables_of
 from muster.report.html.workload_list import WorkloadRow
+from muster.report.operation_progress import progress_of
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
+from muster.serve.web.drains_under_way import drain_notices
 from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
 from muster.serve.web.search import absent_page, matching_nodes, search_page
 from muster.serve.web.selection import selection_in
@@ -150,14 +152,13 @@ def node(state: CachedState, params: QueryParams) -> TemplateAndValues:
         "tile": tile,
         "details": cached.memo(("details", name), lambda: cached.cluster_view.node_details(name)),
         "concerning": [finding for finding in cached.check.findings if finding.concerns(f"node/{name}")],
-        **_drain(cached, (name,)),
+        **_drain(state, (name,)),
     }
 
 
 def forecast(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    cached = state.require()
-    selection = selection_in(cached, params)
-    values = _drain(cached, selection.nodes, in_full="full" in params, with_commands="commands" in params)
+    selection = selection_in(state.require(), params)
+    values = _drain(state, selection.nodes, in_full="full" in params, with_commands="commands" in params)
     return "forecast", {"selection": selection, **values}
 
 
@@ -179,6 +180,7 @@ def operations(state: CachedState, params: QueryParams) -> TemplateAndValues:
     return "operations", {
         "shown": shown,
         "rows": [progress_of(item.record, item.entries) for item in shown.items],
+        "journal_name": state.journal_name,
         "statuses": [item.record.status for item in items],
         "listing": listing,
         "is_unfinished": listing.is_awaited,
@@ -229,8 +231,9 @@ def _why(cached: CachedSnapshot, subject: str) -> Diagnosis:
 
 
 def _drain(
-    cached: CachedSnapshot, nodes: tuple[str, ...], *, in_full: bool = False, with_commands: bool = False
+    state: CachedState, nodes: tuple[str, ...], *, in_full: bool = False, with_commands: bool = False
 ) -> dict[str, object]:
+    cached = state.require()
     if is_brief := not in_full and cached.check.read.nodes > _MOST_NODES_WITH_WAYS_OUT:
         outcome, order = cached.forecast_only(nodes), None
     else:
@@ -239,7 +242,14 @@ def _drain(
     diagram = drain_diagram_of(cached.replica_moves(outcome.nodes))
     has_commands = in_full or with_commands or cached.check.read.nodes <= _MOST_NODES_WITH_COMMANDS
     offer = cached.drain_offer(outcome.nodes) if has_commands else None
-    return {"forecast": outcome, "offer": offer, "order": order, "diagram": diagram, "is_brief": is_brief}
+    return {
+        "forecast": outcome,
+        "offer": offer,
+        "order": order,
+        "diagram": diagram,
+        "under_way": drain_notices(state, outcome.nodes),
+        "is_brief": is_brief,
+    }
 
 
 def _required(params: QueryParams, name: str) -> str:
