@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from muster.model.finding import Finding, Severity
+from muster.model.finding_history import HistoryEvent, RecordedChange
 from muster.model.forecast import MoveOutcome, Verdict
 from muster.model.journal import OperationStatus, StepOutcome
 from muster.model.placement import PlacementStatus
@@ -76,6 +77,14 @@ OUTCOMES: Mapping[StepOutcome, Tone] = {
     StepOutcome.FAILED: Tone.BAD,
 }
 RANKS = {tone: rank for rank, tone in enumerate(Tone)}
+
+
+def history_badge(change: RecordedChange | None) -> Badge:
+    """None stands for a gap."""
+    if change is None:
+        return Badge(Tone.UNKNOWN, "Gap")
+    tone = Tone.OK if change.change is HistoryEvent.CLEARED else SEVERITIES[change.fault.severity].tone
+    return Badge(tone, change.change.capitalize())
 
 
 def worst_tone(tones: Iterable[Tone]) -> Tone:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from muster.model.finding_history import CurrentHistory
 from muster.report.html.badges import Tone
 from muster.text.source_options import SourceOptions
 
@@ -32,6 +33,7 @@ class Freshness(Struct, frozen=True, kw_only=True):
     """The page lacks something that is on its way, and asks again until it has it."""
     tone: Tone = Tone.OK
     """How the whole fleet stands."""
+    history: CurrentHistory | None = None
 
     @property
     def icon(self) -> str:

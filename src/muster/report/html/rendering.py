@@ -3,6 +3,8 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -15,6 +17,8 @@ from muster.app.engine_registry import catalogue
 from muster.model.cluster_view import ClusterView
 from muster.model.diagnosis import Diagnosis
 from muster.model.difference import Difference
+from muster.model.finding import Finding
+from muster.model.finding_history import RecordedFault
 from muster.model.forecast import Disruption, Prediction, ReplicaMove
 from muster.model.spare import SpareNodes
 from muster.report import diagnosis, differences, forecasts, operations, placements, rolling, sets
@@ -38,9 +42,12 @@ _PARTS = {
     "muster.css": ("theme.css", "layout.css", "figures.css", "search.css"),
     "muster.js": ("controls.js", "selection.js", "live.js"),
 }
+_DRAWN = ContextVar[Freshness]("drawn")
+"""Of the page that is being drawn. Any page may show findings, through macros that cannot see its values."""
 
 
 def render(template: str, freshness: Freshness, values: Mapping[str, object], *, stands_alone: bool = False) -> str:
+    _DRAWN.set(freshness)
     page = _environment(stands_alone).get_template(f"{template}.html").render(values, freshness=freshness)
     return _ONLY_IF_FRESH.sub(r"\1", page) if freshness.error else page
 
@@ -74,6 +81,13 @@ def _printed(value: object) -> object:
     return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _first_reported(finding: Finding) -> tuple[RecordedFault, datetime] | None:
+    """With the time of the latest reading."""
+    current = _DRAWN.get().history
+    fault = current.oldest_fault(finding) if current else None
+    return (fault, current.history.read_at) if current and fault else None
+
+
 def _meaning(code: str, engine: str) -> Sequence[str]:
     described = sorted(catalogue().get(code, ()), key=lambda rule: rule.source.lower() != engine)
     return described[0].paragraphs if described else ()
@@ -104,6 +118,7 @@ def _environment(stands_alone: bool) -> Environment:
         "by_need": by_need,
         "by_reason": by_reason,
         "meaning": _meaning,
+        "first_reported": _first_reported,
         "muster": _muster,
         "counted": wording.counted,
         "listed": wording.listed,

@@ -17,6 +17,7 @@ from muster.model.cluster_view import ReplicaSummary
 from muster.model.diagnosis import Diagnosis
 from muster.model.errors import InputError, MusterError, UnavailableError
 from muster.model.what_if import DrainOptions, WhatIf
+from muster.report.history import last_day
 from muster.report.html.badges import OUTLOOKS, Tone, tone_of, worst_tone
 from muster.report.html.drain_diagram import drain_diagram_of
 from muster.report.html.navigation import Freshness, paged
@@ -208,6 +209,11 @@ def _absent(state: CachedState, subject: str, problem: str) -> TemplateAndValues
     raise InputError(problem)
 
 
+def history(state: CachedState, params: QueryParams) -> TemplateAndValues:
+    rows = last_day(state.history) if state.history else []
+    return "history", {"shown": paged(rows, _page_number(params)), "is_unfinished": state.is_live and not state.history}
+
+
 def _sample(names: Sequence[str]) -> Sequence[str]:
     """Evenly spaced, since neighbours are alike."""
     return list(dict.fromkeys(names[(len(names) - 1) * index // (_SAMPLES - 1)] for index in range(_SAMPLES) if names))
@@ -274,6 +280,7 @@ _VIEWS: dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]] = {
     "/sets": sets,
     "/operations": operations,
     "/operation": operation,
+    "/history": history,
 }
 _PROCESS = token_hex(4)
 """Generations begin again when the server does."""
@@ -321,6 +328,7 @@ def _freshness(state: CachedState, *, is_unfinished: bool) -> Freshness:
         version=_version(state) if state.is_live or is_unfinished else "",
         is_unfinished=is_unfinished,
         tone=health_of(state).tone,
+        history=state.history,
     )
 
 
