@@ -8,9 +8,11 @@ import click
 
 from muster.cli.forecast import selector_option
 from muster.cli.operation_options import RunOptions, with_operation_options
+from muster.model.errors import InputError
 
 if TYPE_CHECKING:
     from muster.model.intent import Intent
+    from muster.model.window import Window
     from muster.operations.runner import OperationRunner
 
 _nodes_argument = click.argument("nodes", nargs=-1, metavar="[NODE]...")
@@ -62,13 +64,46 @@ def undrain(options: RunOptions, nodes: tuple[str, ...], selector: str | None) -
     plan_and_run(options, lambda runner: UndrainIntent(runner.nodes(nodes, selector)))
 
 
+def _parse_windows(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> "tuple[Window, ...]":
+    from muster.text.windows import parse_window
+
+    try:
+        return tuple(dict.fromkeys(map(parse_window, texts)))
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @_nodes_argument
 @selector_option
 @click.option("--exec", "command", required=True, metavar="CMD", help='A shell command. The node is "$MUSTER_NODE".')
 @click.option("--reboots", is_flag=True, help="A node is back only after a new boot.")
+@click.option(
+    "--window",
+    "windows",
+    multiple=True,
+    callback=_parse_windows,
+    metavar="WHEN",
+    help="Begin waves only then, as in 'Mon-Fri 22:00-06:00 Europe/Berlin'. Repeatable.",
+)
+@click.option(
+    "--gate",
+    "gates",
+    multiple=True,
+    metavar="CMD",
+    help='Must succeed before each wave, of "$MUSTER_NODES". Repeatable.',
+)
 @with_operation_options(*DRAIN_OPTIONS)
-def maintain(options: RunOptions, nodes: tuple[str, ...], selector: str | None, command: str, reboots: bool) -> None:
+def maintain(
+    options: RunOptions,
+    nodes: tuple[str, ...],
+    selector: str | None,
+    *,
+    command: str,
+    reboots: bool,
+    windows: "tuple[Window, ...]",
+    gates: tuple[str, ...],
+) -> None:
     """Drain, run a command, and give back, wave by wave.
 
     It halts on the first failure, and leaves that node cordoned.
@@ -78,7 +113,11 @@ def maintain(options: RunOptions, nodes: tuple[str, ...], selector: str | None, 
     _require_nodes(nodes, selector)
     if not command.strip():
         raise click.UsageError("--exec is empty.")
-    plan_and_run(options, lambda runner: MaintainIntent(runner.nodes(nodes, selector), command, reboots))
+    if not all(gate.strip() for gate in gates):
+        raise click.UsageError("--gate is empty.")
+    plan_and_run(
+        options, lambda runner: MaintainIntent(runner.nodes(nodes, selector), command, reboots, windows, gates)
+    )
 
 
 @click.command()

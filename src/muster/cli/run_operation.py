@@ -17,7 +17,7 @@ from muster.cli.operation_options import RunOptions
 from muster.cli.output import render_page, show
 from muster.cli.progress import progress_bar
 from muster.model.errors import InputError
-from muster.model.intent import Intent, OperationOptions, SetIntent
+from muster.model.intent import Intent, MaintainIntent, OperationOptions, SetIntent
 from muster.model.journal import Journal, JournalEntry, OperationRecord, OperationStatus
 from muster.model.step import NodeRef
 from muster.operations.decision import START_OVER
@@ -130,6 +130,8 @@ def confirm_and_run(
     is_rehearsal, read = runner.environment.is_rehearsal, runner.environment.control.observe().snapshot.read
     if is_rehearsal:
         say("This is a rehearsal. Nothing is written.")
+        if isinstance(intent := proposal.record.intent, MaintainIntent) and (intent.windows or intent.gates):
+            say("It does not wait for a window, and runs no gate.")
     source = options.source.options
     shown = proposal_for(source, proposal)
     say(render_page(write_plan, shown, verbose=options.verbose))

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from muster.model.accepted_risks import StandingAcceptance
 from muster.model.step import ApproveCsr, NodeRef, SkipMachineDrain
+from muster.model.window import Window
 
 
 class OperationOptions(Struct, frozen=True, kw_only=True):
@@ -45,6 +46,10 @@ class MaintainIntent(_Intent, frozen=True, tag="maintain"):
     nodes: tuple[NodeRef, ...]
     command: str
     reboots: bool = False
+    windows: tuple[Window, ...] = ()
+    """With any, a wave begins only while one is open."""
+    gates: tuple[str, ...] = ()
+    """Shell commands that must succeed before each wave."""
 
 
 class RetireIntent(_Intent, frozen=True, tag="retire"):

@@ -42,6 +42,22 @@ class WaveStarted(_Note, frozen=True, tag="Wave"):
     """For the workloads of several replicas on all the nodes still to do, except those that an earlier wave has."""
 
 
+class WaveDeferred(_Note, frozen=True, tag="Deferred"):
+    """No wave is under way. One that had started, and had moved nothing, is given up."""
+
+    until: str | None = None
+    """When the next window opens, as the clocks of its time zone show it."""
+
+
+class ConditionsSet(_Note, frozen=True, tag="Conditions"):
+    """The first entry of an operation that has windows or gates.
+
+    A release that does not know those would ignore them in the intent. It cannot read this, and so cannot resume.
+    """
+
+    summary: str
+
+
 class MilestoneReached(_Note, frozen=True, tag="Reached"):
     node: NodeRef
     milestone: Milestone
@@ -118,6 +134,8 @@ class LaunchHalted(_Note, frozen=True, tag="Halted"):
 
 Note: TypeAlias = (
     WaveStarted
+    | WaveDeferred
+    | ConditionsSet
     | MilestoneReached
     | PreMaintenanceState
     | InstanceSeen

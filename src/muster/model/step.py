@@ -193,10 +193,16 @@ class RunHook(_Step, frozen=True, tag="RunHook"):
     argv: tuple[str, ...]
 
 
+class RunGates(_Step, frozen=True, tag="RunGates"):
+    """Runs the operator's gates for a wave, in turn. It is refused unless all exit 0, and dated by its end."""
+
+    nodes: tuple[NodeRef, ...]
+    commands: tuple[str, ...]
+
+
+UserCommand: TypeAlias = RunCommand | RunHook | RunGates
 ClusterStep: TypeAlias = (
     SetNodeLock | RenewNodeLock | Cordon | Uncordon | Evict | StopSystemReplicas | ScaleWorkload | ReleaseReplicas
     | RemoveNodeRecord | DeleteMachine | SkipMachineDrain | ApproveCsr | GrowMachineSet
 )  # fmt: skip
-Step: TypeAlias = (
-    ClusterStep | StopInstance | DestroyInstance | LaunchInstances | SuspendProcesses | RunCommand | RunHook
-)
+Step: TypeAlias = ClusterStep | StopInstance | DestroyInstance | LaunchInstances | SuspendProcesses | UserCommand

@@ -1,6 +1,7 @@
 """The decisions that a planner can return."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -29,6 +30,8 @@ class Wait(Struct, frozen=True):
     """What is waited for, and why."""
     polls: bool = False
     """No watch would show it: it is an agent, a provider or the clock."""
+    until: datetime | None = None
+    """Nothing is to be decided before then, and the deadline stands still."""
 
 
 class Stop(Struct, frozen=True):

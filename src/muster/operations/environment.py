@@ -12,11 +12,10 @@ from muster.model.sets import SetPolicy
 from muster.model.step import (
     DestroyInstance,
     LaunchInstances,
-    RunCommand,
-    RunHook,
     Step,
     StopInstance,
     SuspendProcesses,
+    UserCommand,
 )
 from muster.operations.observed_state import InstanceLookup
 from muster.operations.sets.set_reading import SetHistory, SetReading
@@ -26,13 +25,15 @@ from muster.operations.sets.set_reading import SetHistory, SetReading
 class Environment:
     control: Control
     providers: Sequence[Provider]
-    run_command: Callable[[RunCommand | RunHook, timedelta | None], None]
+    run_command: Callable[[UserCommand, timedelta | None], None]
     is_rehearsal: bool = False
     node_groups: Mapping[str, NodeGroup] = field(default_factory=dict)
     policies: Mapping[str, SetPolicy] = field(default_factory=dict)
     """Both by the name of the set. A MachineSet has no node group, and may have no policy."""
     stops_if_forbidden: bool = True
     """If not, a step that the credentials forbid raises, and leaves the operation as a kill would."""
+    skips_conditions: bool = False
+    """Whether `maintain` goes on without waiting for its windows or running its gates."""
 
     def ask(self, instance: str, journal: Journal) -> InstanceLookup | None:
         if not (provider := self._provider_of(instance)):
@@ -62,7 +63,7 @@ class Environment:
         return policies_by_member(policies, self.node_groups)
 
     def apply(self, step: Step, operation: str, time_left: timedelta | None) -> None:
-        if isinstance(step, RunCommand | RunHook):
+        if isinstance(step, UserCommand):
             self.run_command(step, time_left)
         elif isinstance(step, LaunchInstances):
             self.control.persist_identity()

@@ -9,16 +9,18 @@ Resuming is the same loop, started on a journal that already has entries.
 - A step is journalled before it is sent, and its outcome afterwards. After a crash in between, the outcome is unknown
   and the planner may ask for the step again, so every step must be safe to repeat.
 - A failed step stops the operation. One that is refused or unanswered is decided again, for as long as `Pacer` allows.
-- The deadline applies to each wave. Once it passes the operation stops, and forces nothing.
+- The deadline applies to each wave. Once it passes the operation stops, and forces nothing. It stands still
+  during the wait for a maintenance window.
 - Whether it is done, stopped or cancelled, `cleanup` then runs through the same loop, with deadlines of its own.
 
 For example, a drain decides in turn: lock the node, cordon it, evict web-1, wait for the replacement, evict web-2.
 Killed while it waits, it resumes by reading that the node is cordoned and web-1 is evicted, and so waits again.
 """
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -26,8 +28,8 @@ from msgspec.structs import replace
 from muster.model.control import Control
 from muster.model.errors import ClusterError, ProviderError
 from muster.model.journal import Journal, JournalEntry, OperationRecord, OperationStatus, StepOutcome
-from muster.model.note import Note, WaveStarted
-from muster.model.step import Evict, GrowMachineSet, LaunchInstances
+from muster.model.note import MilestoneReached, Note, WaveStarted
+from muster.model.step import Evict, GrowMachineSet, LaunchInstances, RunGates
 from muster.model.thresholds import Thresholds
 from muster.operations.cleanup import cleanup_phases
 from muster.operations.decision import Decision, Do, Done, Stop, Wait, stop
@@ -44,6 +46,8 @@ _RETRY_FOR = timedelta(minutes=2)
 """How long a cluster may give no answer, or refuse a step. It holds without a deadline too."""
 _REREAD_INTERVAL = timedelta(seconds=30)
 """A watch that has died looks like a cluster in which nothing happens."""
+_LONGEST_SLEEP = timedelta(minutes=5)
+"""Then a reading sets the clock again. It stands still while this machine is suspended."""
 _QUICK_TRIES = 3
 _LONGEST_REHEARSAL = timedelta(hours=6)
 """Replaces `--deadline none`, since nothing outside will unblock a rehearsal."""
@@ -56,6 +60,7 @@ class Pacer:
         self._control = control
         self._deadline = deadline
         self.wave_began = self._progressed = self.last_read = self.now
+        self.last_waited: datetime | None = None
         self._failures = 0
         self._failing_since: datetime | None = None
 
@@ -82,7 +87,22 @@ class Pacer:
             self._pause()
         else:
             self._control.wait(LOCK_RENEW_INTERVAL)
+        self.last_waited = self.now
         return polls or self.now >= self.last_read + _REREAD_INTERVAL
+
+    def sleep(self, until: datetime, is_cancelled: Callable[[], bool], report: Callable[[], None]) -> None:
+        """A wait that may take days. It uses up none of the deadline, and an outage meanwhile does not end it."""
+        began = self.now
+        while self.now < until and not is_cancelled():
+            report()
+            end = min(until, self.now + _LONGEST_SLEEP)
+            while self.now < end and not is_cancelled():
+                self._wait_until(min(end, self.now + LOCK_RENEW_INTERVAL))
+            with suppress(ClusterError):
+                self._control.reread(None if self.now >= until else ())
+        self.last_waited = self.now
+        self.wave_began += self.last_waited - began
+        self.progress(self.last_waited)
 
     def back_off(self) -> bool:
         """Waits before another try. Says whether to keep trying."""
@@ -92,11 +112,14 @@ class Pacer:
             self._control.wait(_PAUSE)
         else:
             self._pause()
+        self.last_waited = self.now
         return self.now < self._failing_since + _RETRY_FOR
 
     def _pause(self) -> None:
         """Waits in full, even if the cluster changes meanwhile. It grows while there is no progress."""
-        end = self.now + min(max(_PAUSE, (self.now - self._progressed) / 10), LOCK_RENEW_INTERVAL)
+        self._wait_until(self.now + min(max(_PAUSE, (self.now - self._progressed) / 10), LOCK_RENEW_INTERVAL))
+
+    def _wait_until(self, end: datetime) -> None:
         while (left := end - self.now) > timedelta(0):
             self._control.wait(left)
 
@@ -182,6 +205,11 @@ class Executor:
                         return decision
                     if isinstance(decision, Do):
                         end, again = self._execute(decision, now, pacer, listener), True
+                    elif decision.until:
+                        pacer.sleep(
+                            decision.until, self._is_cancelled, partial(listener.report_waiting, decision.reasons)
+                        )
+                        end, again = None, True
                     elif not (end := pacer.overdue(now, decision.reasons)):
                         listener.report_waiting(decision.reasons)
                         again = pacer.rest(polls=decision.polls)
@@ -192,11 +220,11 @@ class Executor:
     def _decide(self, decide: Decide, pacer: Pacer, *, again: bool) -> tuple[datetime, Decision]:
         """Only waiting may rest on what the watches have seen. Every write, and every end, needs a new reading."""
         if not again:
-            seen = self._observer.observe(self._writer.history, again=False)
+            seen = self._observer.observe(self._writer.history, again=False, last_waited=pacer.last_waited)
             decision = None if seen.cluster.unknowns else decide(seen)
             if isinstance(decision, Wait) and not pacer.overdue(seen.cluster.now, ()):
                 return seen.cluster.now, decision
-        seen = self._observer.observe(self._writer.history, again=True)
+        seen = self._observer.observe(self._writer.history, again=True, last_waited=pacer.last_waited)
         require_complete_reading(seen.cluster)
         pacer.last_read = seen.cluster.now
         self._renewer.sync(seen)
@@ -207,7 +235,9 @@ class Executor:
 
     def _execute(self, decision: Do, now: datetime, pacer: Pacer, listener: ProgressListener) -> Stop | None:
         acts = [act.act for act in decision.acts]
-        if any(isinstance(act, WaveStarted | LaunchInstances | GrowMachineSet) for act in acts):
+        # The gates of each wave have a deadline of their own, so that a late pass does not cut its drain short.
+        are_first_gates = isinstance(acts[0], RunGates) and not self._writer.history.since(MilestoneReached, RunGates)
+        if are_first_gates or any(isinstance(act, WaveStarted | LaunchInstances | GrowMachineSet) for act in acts):
             pacer.wave_began = now
         last = self._writer.history.last
         awaited = [f"a step to succeed: {last.detail}"] if last and last.detail else []
@@ -221,11 +251,11 @@ class Executor:
         if unanswered := _details(entries, StepOutcome.UNKNOWN):
             return _unanswered(unanswered[0], pacer, listener)
         refusals = _details(entries, StepOutcome.REFUSED)
-        if len(refusals) < len(entries) and decision != self._last_done:
+        if len(refusals) < len(entries) and (decision != self._last_done or isinstance(acts[0], RunGates)):
             self._last_done = decision
             pacer.progress(now)
-        # A budget may refuse an eviction for as long as the deadline allows.
-        elif not pacer.back_off() and not any(isinstance(act, Evict) for act in acts):
+        # A budget may refuse an eviction, and a gate a wave, for as long as the deadline allows.
+        elif not pacer.back_off() and not any(isinstance(act, Evict | RunGates) for act in acts):
             return stop(refusals) or Stop("A step succeeded repeatedly, but the cluster does not show its effect.")
         return None
 

@@ -12,6 +12,7 @@ from muster.model.note import (
     Milestone,
     MilestoneReached,
     Note,
+    WaveDeferred,
     WaveStarted,
     WorkloadBaseline,
 )
@@ -127,5 +128,6 @@ class History:
     @property
     def wave(self) -> Sequence[NodeRef]:
         """What is unfinished of the latest wave."""
-        positions = self._positions.get((WaveStarted, None))
-        return self.unfinished(cast(WaveStarted, self._entries[positions[-1]].act).nodes) if positions else ()
+        if (start := self._latest(WaveStarted)) <= self._latest(WaveDeferred):
+            return ()
+        return self.unfinished(cast(WaveStarted, self._entries[start].act).nodes)

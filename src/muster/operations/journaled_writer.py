@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.model.errors import ClusterError, ProviderError, StepFailedError, StepForbiddenError, StepRefusedError
 from muster.model.journal import Journal, JournalEntry, StepOutcome
 from muster.model.note import Note
-from muster.model.step import RunCommand, RunHook, SetNodeLock
+from muster.model.step import RunCommand, RunGates, RunHook, SetNodeLock
 from muster.operations.decision import PlannedStep
 from muster.operations.environment import Environment
 from muster.operations.history import History
@@ -79,7 +79,11 @@ class JournaledWriter:
                         terminate_commands()
                     if not wait([future for future in futures if not future.done()], _REPORT_EVERY_SECONDS).not_done:
                         return [entry if future.cancelled() else future.result() for future, entry in futures.items()]
-                    if nodes := _running_commands(futures):
+                    if any(isinstance(entry.act, RunGates) for entry in entries):
+                        report_waiting(["the gates to end"])
+                        if self._journal.is_asked_to_cancel(self._operation):
+                            terminate_commands()
+                    elif nodes := _running_commands(futures):
                         left = None if time_left is None else time_left - timedelta(seconds=time.monotonic() - started)
                         then = self._command_status(left, interrupts)
                         report_waiting([f"the command for {node} to end{then}" for node in nodes])
@@ -101,6 +105,11 @@ class JournaledWriter:
         return ", before cancelling" if self._journal.is_asked_to_cancel(self._operation) else ""
 
     def _apply(self, entry: JournalEntry, time_left: timedelta | None) -> JournalEntry:
+        result = self._outcome_of(entry, time_left)
+        is_gate = isinstance(entry.act, RunGates)
+        return replace(result, at=self._environment.control.observe().now) if is_gate else result
+
+    def _outcome_of(self, entry: JournalEntry, time_left: timedelta | None) -> JournalEntry:
         try:
             if isinstance(entry.act, SetNodeLock):
                 self._renewer.set_lock(entry.act)
@@ -118,7 +127,9 @@ class JournaledWriter:
 
 
 def _without_arguments(entry: JournalEntry) -> JournalEntry:
-    """A hook's may hold a secret. They are read from muster.toml each time that it runs."""
+    """A hook's may hold a secret. They are read from muster.toml each time that it runs, and gates from the intent."""
+    if isinstance(entry.act, RunGates):
+        return replace(entry, act=replace(entry.act, commands=()))
     return replace(entry, act=replace(entry.act, argv=entry.act.argv[:1])) if isinstance(entry.act, RunHook) else entry
 
 

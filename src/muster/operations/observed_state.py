@@ -54,6 +54,8 @@ class ObservedState(Struct, frozen=True, kw_only=True, dict=True):
     thresholds: Thresholds
     started: datetime
     """When this process started or resumed the operation."""
+    last_waited: datetime | None = None
+    """When its latest wait ended."""
     is_fresh: bool = True
     """False if it is only what the watches have seen. No step is written on that, so it needs no costly check."""
     reading: SetReading | None = None

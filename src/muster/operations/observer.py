@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 
 from muster.model.control import Observation
@@ -48,7 +49,7 @@ class Observer:
         self._reading: SetReading | None = None
         self._policies: dict[str, SetPolicy] | None = None
 
-    def observe(self, history: History, *, again: bool) -> ObservedState:
+    def observe(self, history: History, *, again: bool, last_waited: datetime | None = None) -> ObservedState:
         control, intent = self._environment.control, self._record.intent
         nodes = history.wave or intent.nodes
         if again and isinstance(intent, RetireIntent | FixIntent | ForgetIntent | SetIntent):
@@ -70,6 +71,7 @@ class Observer:
             gives_back=isinstance(intent, MaintainIntent),
             thresholds=self._thresholds,
             started=self._started,
+            last_waited=last_waited,
             is_fresh=again,
             reading=with_machine_set(self._reading, cluster) if self._reading else None,
             policies=self._policies or {},

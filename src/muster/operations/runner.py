@@ -27,7 +27,8 @@ from muster.model.intent import (
     ScaleIntent,
     UndrainIntent,
 )
-from muster.model.journal import Journal, JournalEntry, OperationRecord
+from muster.model.journal import Journal, JournalEntry, OperationRecord, StepOutcome
+from muster.model.note import ConditionsSet
 from muster.model.step import NodeRef
 from muster.model.thresholds import Thresholds
 from muster.model.what_if import DrainOptions
@@ -41,6 +42,7 @@ from muster.operations.planners.drain import DrainPlanner, UndrainPlanner
 from muster.operations.planners.fix import FixPlanner, fix_target
 from muster.operations.planners.maintain import MaintainPlanner
 from muster.operations.planners.retire import ForgetPlanner, RetirePlanner
+from muster.operations.planners.wave_conditions import WaveConditions
 from muster.operations.sets.manager import SetManager
 from muster.operations.sets.remove_machines import ReapPlanner
 from muster.operations.sets.scale_and_roll import ScaleAndRollPlanner
@@ -124,7 +126,7 @@ class OperationRunner:
         seen = Observer(record, self.environment, self.journal, self.thresholds).observe(History(), again=True)
         if unknowns := tuple(seen.cluster.unknowns):
             return Proposal(record, Plan(()), unknowns)
-        plan = _planner_for(intent).plan(seen)
+        plan = _planner_for(intent, self.environment).plan(seen)
         hints = _ineffective_acceptances(terms) if plan.refusals else ()
         plan = replace(plan, lines=(*record.plan, *plan.lines), refusals=(*plan.refusals, *hints))
         return Proposal(replace(record, plan=plan.lines), plan, ())
@@ -141,15 +143,19 @@ class OperationRunner:
     def begin(self, proposal: Proposal, listener: ProgressListener) -> OperationRecord:
         if not proposal.may_begin:
             raise InputError("An operation that was refused cannot begin.")
-        with self.sets.hold(proposal.record), self.journal.hold(proposal.record.id):
-            return self._executor(proposal.record).run(_planner_for(proposal.record.intent).next_step, listener)
+        record, planner = proposal.record, _planner_for(proposal.record.intent, self.environment)
+        with self.sets.hold(record), self.journal.hold(record.id):
+            if isinstance(planner, MaintainPlanner) and (summary := planner.conditions.summary):
+                entry = JournalEntry(at=record.asked_at, act=ConditionsSet(summary), outcome=StepOutcome.DONE)
+                self.journal.add(record.id, [entry])
+            return self._executor(record).run(planner.next_step, listener)
 
     def resume(self, record: OperationRecord, listener: ProgressListener) -> OperationRecord:
         """The record may carry new terms."""
         with self.sets.hold(record), self.journal.hold(record.id):
             self.check_not_ended(record)
             self.sets.check_latest(record)
-            return self._executor(record).run(_planner_for(record.intent).next_step, listener)
+            return self._executor(record).run(_planner_for(record.intent, self.environment).next_step, listener)
 
     def cancel(self, record: OperationRecord, listener: ProgressListener) -> OperationRecord:
         """For an operation that no process holds. One that is running is asked through the journal."""
@@ -200,14 +206,15 @@ def _check_cluster(record: OperationRecord, identity: str) -> None:
         )
 
 
-def _planner_for(intent: Intent) -> Planner:
+def _planner_for(intent: Intent, environment: Environment) -> Planner:
     match intent:
         case DrainIntent():
             return DrainPlanner(intent.nodes)
         case UndrainIntent():
             return UndrainPlanner(intent.nodes)
         case MaintainIntent():
-            return MaintainPlanner(intent.nodes, intent.command, intent.reboots)
+            conditions = WaveConditions(intent.windows, intent.gates, environment.skips_conditions)
+            return MaintainPlanner(intent.nodes, intent.command, intent.reboots, conditions)
         case RetireIntent():
             return RetirePlanner(intent.nodes)
         case FixIntent():

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster.model.control import Rehearsal
 from muster.model.provider import GroupMember, GroupState, Instance, LaunchRequest, NodeGroup, PowerState, Provider
 from muster.model.sets import SetPolicy
-from muster.model.step import NodeRef, RunCommand, RunHook
+from muster.model.step import NodeRef, RunCommand, UserCommand
 from muster.operations.environment import Environment
 
 _SIMULATED_PREFIX = "rehearsed:///sets/"
@@ -103,7 +103,7 @@ def rehearsal_environment(
 ) -> Environment:
     """No command is run. Each is taken to succeed, and that of `maintain` to reboot the node."""
 
-    def pretend(step: RunCommand | RunHook, _: timedelta | None) -> None:
+    def pretend(step: UserCommand, _: timedelta | None) -> None:
         if isinstance(step, RunCommand):
             rehearsal.reboot(step.node)
 
@@ -113,6 +113,7 @@ def rehearsal_environment(
         [SimulatedProvider(provider, rehearsal, turned_off) for provider in (None, *providers)],
         pretend,
         is_rehearsal=True,
+        skips_conditions=True,
         node_groups={
             name: SimulatedNodeGroup(name, group, rehearsal, turned_off) for name, group in (node_groups or {}).items()
         },

@@ -34,7 +34,6 @@ from muster.operations.decision import Decision, Done, Pending, Plan, Stop, comb
 from muster.operations.node_locks import acquire_node_locks, release_node_lock
 from muster.operations.observed_state import ObservedState
 from muster.operations.planners.cordon_and_forecast import (
-    begin_wave,
     cordon_and_check,
     cordoned_by_others_lines,
     forecast_with_refusals,
@@ -46,6 +45,7 @@ from muster.operations.planners.cordon_and_forecast import (
 from muster.operations.planners.eviction_batches import evict_replicas
 from muster.operations.planners.machine_power import stop_if_name_reused
 from muster.operations.planners.waiting_replicas import await_recovery, await_replicas
+from muster.operations.planners.wave_conditions import WaveConditions
 from muster.operations.planners.workload_locks import await_replicas_of_others
 from muster.text.wording import counted, listed
 
@@ -113,6 +113,7 @@ class MaintainPlanner:
     nodes: Sequence[NodeRef]
     command: str
     said_to_reboot: bool
+    conditions: WaveConditions
 
     @cached_property
     def _reboot(self) -> DetectedReboot | None:
@@ -139,6 +140,7 @@ class MaintainPlanner:
                 if self.reboots
                 else "The command may reboot, so each node is given time to go down."
             )
+        lines += self.conditions.plan_lines(seen.cluster.now)
         lines += time_lines(seen, [[nodes[name] for name in wave] for wave in waves])
         details = [f"Wave {number}: {listed(wave, 8)}." for number, wave in enumerate(waves, 1)]
         details += cordoned_by_others_lines(list(nodes.values()))
@@ -162,7 +164,7 @@ class MaintainPlanner:
             cordoned = cordoned_by_others_lines(seen.present(self.nodes))
             return (
                 combine(release_node_lock(seen, node) for node in seen.cluster.locked_nodes)
-                or (begin_wave(seen, waiting) if waiting else None)
+                or (self.conditions.begin_wave(seen, waiting) if waiting else None)
                 or Done(" ".join([f"Maintained {counted(len(self.nodes), 'node')}.", *cordoned]))
             )
         if returned := stop_if_name_reused(seen, wave):
@@ -174,19 +176,20 @@ class MaintainPlanner:
         untouched = [node for node in nodes if not history.reached(node.ref, Milestone.CLEARED)]
         return (
             stop(pending_destroy_refusals(nodes))
+            or self.conditions.give_up_wave(seen, nodes)
             or acquire_node_locks(seen, wave)
             or combine(self._record_state(seen, node) for node in nodes)
             or await_replicas_of_others(seen, untouched)
             or combine(await_recovery(seen, untouched))
             or _await_unhealthy_nodes(seen, untouched)
-            or cordon_and_check(seen, undrained)
+            or self.conditions.before_cordon(seen, cordon_and_check(seen, undrained))
             or evict_replicas(seen, undrained)
             or self._work_on_all(seen, nodes, undrained)
             or wait("the wave to end")
         )
 
     def _record_state(self, seen: ObservedState, node: NodeState) -> Pending | None:
-        if seen.history.done(PreMaintenanceState, node.ref.id):
+        if any(state.node.id == node.ref.id for state in seen.history.since(WaveStarted, PreMaintenanceState)):
             return None
         state = PreMaintenanceState(node.ref, node.troubles, node.boot_id, node.booted_at, uptime=node.uptime)
         return stop(self._unseen_reboot_refusals([node])) or do(state)
