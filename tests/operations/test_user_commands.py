@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 from muster.model.errors import StepFailedError, StepRefusedError
-from muster.model.step import NodeRef, RunCommand, RunHook
+from muster.model.step import NodeRef, RunCommand, RunGates, RunHook
 from muster.operations.user_commands import run_command
 from muster.providers.process.local_machine import live_process
 from tests.labs.processes import wait_for
@@ -141,3 +141,19 @@ def test_when_muster_is_killed_the_command_tidies_up_and_is_not_run_again_meanwh
     assert not runs_again()
     (tmp_path / "go").touch()
     wait_for(runs_again, "the first run to end", timeout=20)
+
+
+def test_gates_run_in_turn_until_one_fails_and_are_told_the_nodes(capsys):
+    gates = ('echo "$MUSTER_NODES" $# "$2"', "echo HEALTH_WARN; exit 3 # s3cret", "echo never")
+    with pytest.raises(StepRefusedError, match=r"^Gate 2 exited with status 3\.$"):
+        run_command(RunGates((NODE, NodeRef("$(b)", "2")), gates))
+    assert capsys.readouterr().err == "gate 1 | web-1 $(b) 2 $(b)\ngate 2 | HEALTH_WARN\n"
+
+
+@pytest.mark.parametrize(
+    ("gate", "seconds", "ending"),
+    [("trap '' TERM; sleep 600", 0.1, "was ended"), ("./absent", 60, "status 127"), ("\0", 60, "could not be run")],
+)
+def test_a_gate_that_hangs_or_cannot_be_run_fails(gate, seconds, ending):
+    with pytest.raises(StepRefusedError, match=ending):
+        run_command(RunGates((NODE,), (gate,)), timedelta(seconds=seconds))
