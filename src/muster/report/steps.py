@@ -22,6 +22,7 @@ _TEMPLATES: dict[type, str] = {
     step.ApproveCsr: "approve {act.request}",
     step.StopInstance: "stop {act.instance}",
     step.DestroyInstance: "destroy {act.instance}",
+    note.ConditionsSet: "note that each wave begins only {act.summary}",
     note.PreMaintenanceState: "note the state of {act.node.name}",
     note.MachineDeclaredOff: "note that the machine of {act.node.name} is said to be off",
     note.InstanceSeen: "note that the provider shows {act.instance}",
@@ -54,6 +55,10 @@ def describe_step(act: step.Step | note.Note) -> str:
             return f"{'lock' if act.lock and act.lock.until else 'unlock'} {act.node.name}"
         case note.WaveStarted():
             return f"start the next wave: {listed([f'node/{node.name}' for node in act.nodes], 8)}"
+        case note.WaveDeferred():
+            return f"put off the next wave until {act.until}" if act.until else "give up the wave, which has not begun"
+        case step.RunGates():
+            return f"run the gates for {listed([node.name for node in act.nodes], 8)}"
         case note.MilestoneReached():
             return _MILESTONES[act.milestone].format(act.node.name)
         case step.LaunchInstances() if act.desired is None:

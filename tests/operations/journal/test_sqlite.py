@@ -12,9 +12,10 @@ import pytest
 from muster.model.errors import InputError, JournalError
 from muster.model.intent import DrainIntent, Intent
 from muster.model.journal import OperationStatus, StepOutcome
-from muster.model.note import Milestone, MilestoneReached, Note
-from muster.model.step import Cordon, RenewNodeLock, Step
+from muster.model.note import ConditionsSet, Milestone, MilestoneReached, Note, WaveDeferred
+from muster.model.step import Cordon, RenewNodeLock, RunGates, Step
 from muster.operations.journal.sqlite import SqliteJournal
+from muster.text.windows import describe_window
 from tests.operations.fleets import Nomad
 from tests.operations.harness import OperationHarness
 
@@ -143,7 +144,8 @@ def test_a_version_1_journal_with_every_kind_of_intent_step_and_note_opens_whole
         assert journal.has_seen_instance("aws:///a/i-a", "account-1")
         stored = database.execute("SELECT record FROM operations UNION ALL SELECT entry FROM entries").fetchall()
     assert {type(record.intent) for record in records} == set(typing.get_args(Intent))
-    assert {type(entry.act) for entry in entries} == {*typing.get_args(Step), *typing.get_args(Note)} - {RenewNodeLock}
+    absent = {RenewNodeLock, RunGates, ConditionsSet, WaveDeferred}
+    assert {type(entry.act) for entry in entries} == {*typing.get_args(Step), *typing.get_args(Note)} - absent
     assert {entry.act.milestone for entry in entries if isinstance(entry.act, MilestoneReached)} == set(Milestone)
     assert ({record.status for record in records}, {entry.outcome for entry in entries}) == (
         set(OperationStatus) - {OperationStatus.RUNNING},
@@ -159,3 +161,17 @@ def fields_of(value, path=""):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
         return {field for key, part in parts for field in fields_of(part, f"{path}/{key}")}
     return {(path, None if path == "/status" else value)}
+
+
+def test_windows_and_gates_are_read_as_they_were_first_stored():
+    intent = msgspec.json.decode(
+        '{"operation": "maintain", "nodes": [], "command": "patch", "gates": ["check"],'
+        ' "windows": [{"days": [5], "start": 1320, "end": 360, "zone": "Europe/Oslo"}]}',
+        type=Intent,
+    )
+    assert (intent.gates, describe_window(*intent.windows)) == (("check",), "Sat 22:00-06:00 Europe/Oslo")
+    assert msgspec.json.decode(
+        '[{"step": "Conditions", "summary": "a"}, {"step": "Deferred", "until": "b"},'
+        ' {"step": "RunGates", "nodes": [], "commands": []}]',
+        type=list[Step | Note],
+    ) == [ConditionsSet("a"), WaveDeferred("b"), RunGates((), ())]
