@@ -15,6 +15,7 @@ _TEMPLATES: dict[type, str] = {
     step.ReleaseReplicas: "release the replicas on {act.node.name}",
     step.RemoveNodeRecord: "remove the record of {act.node.name}",
     step.RunCommand: "run the command for {act.node.name}",
+    step.RunGates: "run the gates of the next wave",
     step.RunHook: "run {act.hook} for {act.node.name}",
     step.DeleteMachine: "delete {act.machine.subject}",
     step.SkipMachineDrain: "let {act.machine.subject} skip its drain",
@@ -57,8 +58,6 @@ def describe_step(act: step.Step | note.Note) -> str:
             return f"start the next wave: {listed([f'node/{node.name}' for node in act.nodes], 8)}"
         case note.WaveDeferred():
             return f"put off the next wave until {act.until}" if act.until else "give up the wave, which has not begun"
-        case step.RunGates():
-            return f"run the gates for {listed([node.name for node in act.nodes], 8)}"
         case note.MilestoneReached():
             return _MILESTONES[act.milestone].format(act.node.name)
         case step.LaunchInstances() if act.desired is None:
