@@ -47,6 +47,8 @@ class Readiness(StrEnum):
     READY = "ready"
     CHANGING = "changing"
     """It lacks only replicas that are on their way, or whose absence harms no service, as a batch job's."""
+    FAILING = "failing"
+    """It has what it wants, but a further replica fails, as in the rollout of a bad version."""
     SHORT = "short"
     UNKNOWN = "unknown"
 
@@ -132,8 +134,15 @@ class ClusterView(Protocol):
     def drains(self) -> Mapping[str, DrainUnderWay]:
         """By node."""
 
+    @property
+    def has_machines(self) -> bool:
+        """Whether the cluster keeps records of its machines, as Machines or NodeClaims."""
+
     def workload_summary(self, subject: str) -> WorkloadSummary | None:
         """None unless the subject is a workload that was read."""
+
+    def lone_unready_replicas(self) -> Mapping[str, datetime | None]:
+        """Those that have stopped serving on a live node and belong to none of `workloads`, each with when it did."""
 
     def workloads_of(self, subject: str) -> Sequence[str]:
         """The subjects of the workloads that a replica, or another workload, is part of."""

@@ -299,17 +299,19 @@ class JournalAndSetPoller:
 
     def _sets(self, cached_snapshot: CachedSnapshot, opened: ExitStack) -> Sequence[SetState]:
         app_context = self._context
-        if not (app_context.settings.sets or cached_snapshot.snapshot.read.machines):
+        if not (
+            app_context.settings.sets or app_context.settings.providers or cached_snapshot.cluster_view.has_machines
+        ):
             return ()
         journal = self._journal(opened)
         if not app_context.is_live:
-            return app_context.rehearsal_runner(cached_snapshot.snapshot).sets.states()
+            return app_context.rehearsal_runner(cached_snapshot.snapshot).sets.with_left_behind()
         self._runner = self._runner or app_context.live_runner(journal, no_progress)
         for unknown in self._runner.environment.control.observe().unknowns:
             raise ClusterError(
                 f"Cannot tell the state of the sets without {unknown.needs}. {unknown.reason or ''}".strip()
             )
-        return replace(self._runner, journal=journal).sets.states()
+        return replace(self._runner, journal=journal).sets.with_left_behind()
 
     def _journal(self, opened: ExitStack) -> Journal:
         """A journal file is reopened each time, since the first operation creates it. With --from, only --state is."""

@@ -71,9 +71,22 @@ class ClusterView:
     def _selection(self) -> SelectedKeys:
         return SelectedKeys(self._cluster)
 
+    @property
+    def has_machines(self) -> bool:
+        return bool(self._cluster.every_machine or self._cluster.node_claims)
+
     def workload_summary(self, subject: str) -> WorkloadSummary | None:
         workload = self._owners.workloads.get(subject)
         return self._readiness.of(workload, self._owners.pods_of(subject)) if workload else None
+
+    def lone_unready_replicas(self) -> Mapping[str, datetime | None]:
+        known = self._owners.workloads
+        unready = (pod for pod in self._cluster.pods if not pod.is_ready and self._readiness.has_stopped_serving(pod))
+        return {
+            pod.subject: self._cluster.readiness_changed(pod)
+            for pod in unready
+            if self._owners.owner_chain(pod)[-1] not in known
+        }
 
     def workloads_of(self, subject: str) -> Sequence[str]:
         known = self._owners.workloads

@@ -32,10 +32,12 @@ class WorkloadReadiness:
         ready, wanted = len(pods) - len(unready), _wanted(workload, pods)
         if not self._cluster.is_complete("Pod"):
             return WorkloadSummary(Readiness.UNKNOWN, None, wanted)
-        if ready >= wanted:
-            return WorkloadSummary(Readiness.READY, ready, wanted)
         if workload.kind in ("Job", "CronJob") or (pods and is_placeholder(pods[0])):
-            return WorkloadSummary(Readiness.CHANGING, ready, wanted)
+            return WorkloadSummary(Readiness.CHANGING if ready < wanted else Readiness.READY, ready, wanted)
+        if ready >= wanted:
+            failing = [pod for pod in unready if _has_failed(pod) and not pod.is_terminating]
+            since = min(filter(None, map(self._unready_since, failing)), default=None)
+            return WorkloadSummary(Readiness.FAILING if failing else Readiness.READY, ready, wanted, since)
         is_one_ending = any(map(self._is_ending, unready))
         troubled = [pod for pod in unready if not self._is_changing(pod, is_one_ending=is_one_ending)]
         if not troubled and (unready or self._is_between_pods(workload, pods)):
@@ -43,6 +45,15 @@ class WorkloadReadiness:
         failure = find_condition(workload.status.conditions, "ReplicaFailure", "True")
         times = (*map(self._unready_since, troubled), failure.last_transition_time if failure else None)
         return WorkloadSummary(Readiness.SHORT, ready, wanted, min(filter(None, times), default=None))
+
+    def has_stopped_serving(self, pod: Pod) -> bool:
+        """Of an unready pod. One that runs to completion is unready as soon as any of its containers has ended."""
+        node = pod.spec.node_name
+        if not node or pod.is_finished or pod.is_terminating or node in self._kubelets.dead or node in self._in_transit:
+            return False
+        if any(status.state.terminated for status in pod.status.container_statuses):
+            return False
+        return _has_failed(pod) or _was_ready(pod)
 
     def _is_changing(self, pod: Pod, *, is_one_ending: bool) -> bool:
         if pod.spec.node_name in self._in_transit:

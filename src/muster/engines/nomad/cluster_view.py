@@ -1,6 +1,7 @@
 """A cluster's nodes, jobs and allocations as the web pages show them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from muster.engines.nomad.cluster import NO_ID, Cluster, Kind
@@ -26,6 +27,7 @@ from muster.model.cluster_view import (
 from muster.model.search_terms import SearchTerms
 from muster.model.thresholds import Thresholds
 from muster.text.secret_redaction import without_secrets
+from muster.text.wording import listed
 
 _HEALTH_BY_STATUS = {
     "ready": NodeHealth.READY,
@@ -69,9 +71,16 @@ class ClusterView:
     def _selection(self) -> SelectedKeys:
         return SelectedKeys(self._cluster)
 
+    @property
+    def has_machines(self) -> bool:
+        return False
+
     def workload_summary(self, subject: str) -> WorkloadSummary | None:
         job = self._cluster.job_by_subject.get(subject)
         return self._readiness.of(job) if job else None
+
+    def lone_unready_replicas(self) -> Mapping[str, datetime | None]:
+        return {}
 
     def workloads_of(self, subject: str) -> Sequence[str]:
         cluster, (kind, _, name) = self._cluster, subject.partition("/")
@@ -111,6 +120,8 @@ class ClusterView:
     def _summary(self, name: str, node: Node) -> NodeSummary:
         cluster = self._cluster
         health, state = _HEALTH_BY_STATUS.get(node.status, NodeHealth.UNKNOWN), node.status or "reports no state"
+        if health is NodeHealth.READY and (drivers := self._failed_drivers(node)):
+            health, state = NodeHealth.AILING, f"{state}, {listed(drivers)} unhealthy"
         if node.drain or node.scheduling_eligibility == "ineligible":
             health = NodeHealth.CORDONED if health is NodeHealth.READY else health
             state += ", draining" if node.drain else ", ineligible"
@@ -124,8 +135,22 @@ class ClusterView:
             health=health,
             state=state,
             replicas=live if cluster.is_complete(Kind.ALLOCATIONS) else None,
-            since=moment(node.status_updated_at) if health in (NodeHealth.DOWN, NodeHealth.AILING) else None,
+            since=self._unwell_since(node) if health in (NodeHealth.DOWN, NodeHealth.AILING) else None,
             transit=self._transit(node),
+        )
+
+    def _failed_drivers(self, node: Node) -> list[str]:
+        """Those that its own allocations need. A host often has one that is unhealthy because nobody uses it."""
+        failed = {name for name, driver in (node.drivers or {}).items() if driver.detected and not driver.healthy}
+        own = self._cluster.allocations_on(node) if failed else ()
+        groups = filter(None, (self._cluster.group_of(allocation) for allocation in own if allocation.is_wanted))
+        return sorted(failed.intersection(task.driver for group in groups for task in group.tasks or ()))
+
+    def _unwell_since(self, node: Node) -> datetime | None:
+        if node.status != "ready":
+            return moment(node.status_updated_at)
+        return min(
+            (driver.since for driver in _drivers(node) if driver.is_well is False and driver.since), default=None
         )
 
     def _transit(self, node: Node) -> NodeTransit | None:

@@ -58,9 +58,14 @@ class WorkloadReadiness:
             unready = [allocation for allocation in placed if allocation_state(cluster, allocation) != "running"]
             ready = len(placed) - len(unready)
             total += min(ready, wanted)
-            if ready >= wanted:
-                continue
             troubled = [allocation for allocation in unready if not self._is_starting(allocation)]
+            if ready >= wanted:
+                # One on a disconnected node stays beside its replacement, and it is the node that is at fault.
+                failing = [allocation for allocation in troubled if allocation.client_status != "unknown"]
+                if failing and not job.is_batch and readiness is not Readiness.SHORT:
+                    readiness = Readiness.FAILING
+                    times += map(self._unready_since, failing)
+                continue
             lacks_one = len(placed) < wanted and not self._is_placing(job, placed)
             if not job.is_batch and (troubled or lacks_one):
                 readiness = Readiness.SHORT

@@ -56,12 +56,12 @@ class SetManager:
             policy=view.policy, wanted=wanted, group_state=view.group_state, machines=machines, operation=other
         )
 
-    def left_behind(self, states: Sequence[SetState]) -> list[SetState]:
-        """The machines of sets that are gone, for showing only. `states` are those of the sets that are known.
+    def with_left_behind(self) -> list[SetState]:
+        """The `states`, and then the machines of sets that are gone, which are only for showing.
 
         A provider's are known only from the journal: those that an operation saw in the set, and whose node is alive.
         """
-        cluster = self.environment.control.observe()
+        states, cluster = self.states(), self.environment.control.observe()
         found = [
             (name, members, True, "these machines have outlived their set, or were taken out of it")
             for name, members in sorted(cluster.left_behind().items())
@@ -71,15 +71,14 @@ class SetManager:
         listed_now = {machine.id for state in states for machine in state.machines}
         for name in sorted(names - {state.policy.name for state in states if not state.unreadable}):
             ids = read_set_history(self.journal, self._records(name)).members - listed_now
-            if members := list(_members_with_nodes(cluster, ids)):
-                found.append((name, members, False, "no provider lists these machines, which the journal saw in it"))
-        left = []
+            if alive := list(_members_with_nodes(cluster, ids)):
+                found.append((name, alive, False, "no provider lists these machines, which the journal saw in it"))
         for name, members, is_machine_set, obstacle in found:
             group = GroupState(members=tuple(members), obstacle=f"{obstacle}.")
             reading = SetReading(policy=SetPolicy(name=name), group_state=group, is_machine_set=is_machine_set)
             machines = _machines(self._view_of(reading, cluster))
-            left.append(SetState(policy=reading.policy, group_state=group, machines=machines))
-        return left
+            states.append(SetState(policy=reading.policy, group_state=group, machines=machines))
+        return states
 
     def scale_intent(self, name: str, size: int) -> ScaleIntent:
         if size < 0:

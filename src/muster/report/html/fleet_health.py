@@ -36,6 +36,8 @@ class TroubleKind(Enum):
     NODE_AILING = "node is not well", "nodes are not well"
     NODE_UNKNOWN = "node reports no state", "nodes report no state"
     WORKLOAD_SHORT = "workload is short", "workloads are short"
+    WORKLOAD_FAILING = "workload has a failing replica", "workloads have failing replicas"
+    REPLICA_UNREADY = "replica is not ready", "replicas are not ready"
     SET_UNWELL = "set is not well", "sets are not well"
     OPERATION_UNFINISHED = "operation is unfinished", "operations are unfinished"
     UNREAD = "list cannot be read", "lists cannot be read"
@@ -63,6 +65,7 @@ _NODE_TROUBLES = {
     NodeHealth.AILING: (TroubleKind.NODE_AILING, Tone.WARN),
     NodeHealth.UNKNOWN: (TroubleKind.NODE_UNKNOWN, Tone.UNKNOWN),
 }
+_WORKLOAD_TROUBLES = {Readiness.SHORT: TroubleKind.WORKLOAD_SHORT, Readiness.FAILING: TroubleKind.WORKLOAD_FAILING}
 
 
 def fleet_health(diagnosis: Diagnosis, troubles: Iterable[Trouble]) -> FleetHealth:
@@ -111,9 +114,15 @@ def cluster_troubles(diagnosis: Diagnosis, view: ClusterView, workloads: Iterabl
         (kind, tone), subject = _NODE_TROUBLES[node.health], f"node/{node.name}"
         troubles.append(Trouble(kind, Tone.IDLE if subject in ignored else tone, subject, node.state, node.since))
     for row in workloads:
-        if row.summary.readiness is Readiness.SHORT and not (row.finding and row.finding.is_alarm):
+        if row.summary.readiness in _WORKLOAD_TROUBLES and not (row.finding and row.finding.is_alarm):
             tone = Tone.IDLE if row.subject in ignored else row.readiness_tone
-            troubles.append(Trouble(TroubleKind.WORKLOAD_SHORT, tone, row.subject, row.count, row.summary.since))
+            kind = _WORKLOAD_TROUBLES[row.summary.readiness]
+            troubles.append(Trouble(kind, tone, row.subject, row.count, row.summary.since))
+    named = {subject for finding in diagnosis.findings if finding.is_alarm for subject in finding.subjects} | alarming
+    for subject, since in view.lone_unready_replicas().items():
+        if named.isdisjoint(whole := (subject, *view.workloads_of(subject))):
+            tone = Tone.WARN if ignored.isdisjoint(whole) else Tone.IDLE
+            troubles.append(Trouble(TroubleKind.REPLICA_UNREADY, tone, subject, "not ready", since))
     return troubles
 
 

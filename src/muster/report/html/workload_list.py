@@ -11,6 +11,7 @@ from muster.report.html.badges import RANKS, SEVERITIES, Tone, worst_tone
 _TONES = {
     Readiness.READY: Tone.OK,
     Readiness.CHANGING: Tone.INFO,
+    Readiness.FAILING: Tone.WARN,
     Readiness.SHORT: Tone.WARN,
     Readiness.UNKNOWN: Tone.UNKNOWN,
 }
@@ -28,7 +29,7 @@ class WorkloadRow(Struct, frozen=True):
             return f"wants {wanted:,}, replicas not read" if wanted else "replicas not read"
         if not wanted:
             return f"{ready:,} ready, wants none" if ready else "wants none"
-        return f"{ready:,} of {wanted:,} ready"
+        return f"{ready:,} of {wanted:,} ready" + ", and another fails" * (self.summary.readiness is Readiness.FAILING)
 
     @property
     def readiness_tone(self) -> Tone:
