@@ -59,6 +59,14 @@ groups:
           summary: "muster cannot read its journal, and may miss a stopped operation."
           description: "Its log says why."
 
+      - alert: MusterNotificationsFailing
+        expr: max by (job) (muster_receiver_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "muster's last notification to a receiver was not delivered."
+          description: "Its log names the receiver. `muster serve --test-notifications` tries each."
+
       - alert: MusterDown
         expr: max by (job) (up{job=~"muster.*"}) == 0 or absent(up{job=~"muster.*"})
         for: 5m

@@ -4,8 +4,8 @@
 #   kubectl create secret generic muster-token --namespace muster --from-literal token="$(openssl rand -hex 32)"
 #   kubectl create secret tls muster-tls --namespace muster --cert FILE --key FILE
 #
-# Add --allow-host for each other name by which it is reached. For the page and metrics alone, leave out `journal` and
-# the bindings to muster-operate and muster-journal.
+# Add --allow-host for each other name by which it is reached. For the page and metrics alone, leave out `journal`,
+# `history` and the bindings to muster-operate and muster-journal.
 #
 # muster reads its configuration once. After a change: kubectl rollout restart --namespace muster deployment/muster
 apiVersion: v1
@@ -46,10 +46,12 @@ metadata:
   name: muster-config
   namespace: muster
 stringData:
-  # Add your providers and sets, and turn on the controllers that you want. With none on, muster writes nothing.
+  # Add your providers and sets, and turn on the controllers that you want. With none on, muster writes only
+  # its history. Add [notify.NAME] tables for notifications.
   muster.toml: |
     version = 1
     journal = "cluster"
+    history = "cluster"
 
     [serve]
     keep_size = false

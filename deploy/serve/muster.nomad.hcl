@@ -77,7 +77,8 @@ job "muster" {
         EOT
       }
 
-      # Add your providers and sets, and turn on the controllers that you want. With none on, muster writes nothing.
+      # Add your providers and sets, and turn on the controllers that you want. With none on, muster writes
+      # only its history. Add [notify.NAME] tables for notifications.
       template {
         destination     = "local/muster.toml"
         left_delimiter  = "<%"
@@ -85,6 +86,7 @@ job "muster" {
         data            = <<-EOT
           version = 1
           journal = "cluster"
+          history = "cluster"
 
           [serve]
           keep_size = false

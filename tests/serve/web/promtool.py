@@ -8,6 +8,7 @@ import pytest
 
 from muster import api
 from muster.model.what_if import WhatIf
+from muster.serve.snapshot_cache import DeliveryCounts
 from tests.paths import ROOT
 from tests.serve.web.serving import ENDLESS_DRAIN, new_cache, served
 
@@ -24,6 +25,7 @@ def scrape():
     cache = new_cache(is_live=True)
     cache.publish(api.load(ENDLESS_DRAIN, complete=True), cache.clock())
     cache.cached_state().cached_snapshot.forecast(WhatIf(each=True))
+    cache.deliveries = {"team": DeliveryCounts()}
     with served(cache=cache) as server:
         promtool("check", "metrics", stdin=server.get("/metrics").data)
         return server.metrics()
@@ -46,6 +48,7 @@ def test_the_rules_are_valid_and_name_only_metrics_that_exist(scrape):
         ({"muster_snapshot_fresh": 0}, "MusterSnapshotStale"),
         ({"muster_unknown_facts": 1}, "MusterCannotTell"),
         ({"muster_journal_readable": 0}, "MusterJournalUnreadable"),
+        ({'muster_receiver_failing{receiver="team"}': 1}, "MusterNotificationsFailing"),
         ({"up": 0}, "MusterDown"),
     ],
 )
