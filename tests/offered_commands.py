@@ -16,6 +16,11 @@ def run(command):
     return CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
 
 
+def is_for_the_live_cluster(command):
+    """Such a command is offered for what files cannot tell."""
+    return bool(re.search(r"--engine|--probe|^muster snapshot", command))
+
+
 def offered_in(value, key=""):
     if isinstance(value, dict):
         return [command for name, part in value.items() for command in offered_in(part, name)]
@@ -47,7 +52,7 @@ def follow(*first):
         assert result.exit_code in (0, 1, 3), f"{command}: {result.output}"
         assert "Found nothing" not in result.output, f"{command}: {result.output}"
         for found in dict.fromkeys(offered_in(json.loads(result.stdout))):
-            if "--from" in command and re.search(r"--engine|--probe|^muster snapshot", found):
+            if "--from" in command and is_for_the_live_cluster(found):
                 verb, *words = shlex.split(found)[1:]
                 main.commands[verb].make_context(verb, words)
             elif found not in offered:

@@ -102,7 +102,7 @@ def _serve(source: ClusterSource, access: "ListenSettings") -> None:
     from muster.serve.web.access_control import is_loopback
     from muster.serve.web.http_server import application, listening
 
-    app_context = source.app_context()
+    app_context = dataclasses.replace(source.app_context(), source=_from_any_folder(source).options)
     if not (source.paths or is_loopback(access.host)):
         # Commands will be copied to other hosts, which do not have this one's files.
         portable = structs.replace(app_context.source, kubeconfig=None, state=None, config=None)
@@ -116,6 +116,17 @@ def _serve(source: ClusterSource, access: "ListenSettings") -> None:
             signal.signal(number, lambda *_: service.stop())
         _log(ServeEvent("listening", "serve", url))
         service.run()
+
+
+def _from_any_folder(source: ClusterSource) -> ClusterSource:
+    """A page's commands are pasted into another terminal."""
+    return source._replace(
+        paths=tuple(path if path == "-" else os.path.abspath(path) for path in source.paths),
+        var_file=tuple(map(os.path.abspath, source.var_file)),
+        kubeconfig=source.kubeconfig and os.path.abspath(source.kubeconfig),
+        state=source.state and source.state.absolute(),
+        config=source.config and source.config.absolute(),
+    )
 
 
 def _log(event: "ServeEvent") -> None:

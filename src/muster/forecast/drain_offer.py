@@ -5,7 +5,7 @@ other controllers, and each workload's last ready replica, so it can refuse node
 therefore decided by the code that decides the operation's plan (`safety_checks`), and not from the verdict.
 
 Every command that is offered would begin. One that takes a risk is offered only as a rehearsal. None is offered for a
-drain that would begin and never end.
+drain that would begin and might never end.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from muster.model.drain_offer import DrainOffer, OfferedCommand
 from muster.model.observation import NodeState
 from muster.text.wording import listed, muster_command
 
-_NEVER_ENDING = ("hang", "deadline")
+_MAY_NOT_END = ("hang", "deadline", "unknown")
 _MOST_ACCEPTED, _MOST_NAMED = 10, 100
 """Nobody reads a longer command before running it."""
 
@@ -56,9 +56,9 @@ def _taken_by_others(seen: OperationView, nodes: Sequence[NodeState]) -> list[st
 
 
 def _accept_flags(risks: Sequence[Risk]) -> Sequence[str] | None:
-    """None if no flags would get the drain through."""
+    """None unless flags would get the drain through."""
     accepted = dict.fromkeys(acceptance_of(risk.name, risk.subject) for risk in risks)
-    if len(accepted) > _MOST_ACCEPTED or any(risk.only_way_out or risk.name in _NEVER_ENDING for risk in risks):
+    if len(accepted) > _MOST_ACCEPTED or any(risk.only_way_out or risk.name in _MAY_NOT_END for risk in risks):
         return None
     return [word for acceptance in accepted for word in ("--accept", acceptance)]
 

@@ -19,6 +19,8 @@ class ReplicaTerms(Struct, frozen=True, gc=False):
     node: str
     name: str = ""
     """Where its subject does not hold that, as for an allocation."""
+    workload: str = ""
+    """Its subject. Given where that of the replica does not say whose it is."""
 
 
 class SearchTerms(Struct, frozen=True, kw_only=True):

@@ -10,3 +10,8 @@ OVERRIDE = "To go on anyway:"
 def accept_flag(risk: str, subject: str) -> str:
     """The flag by which the operator takes a risk."""
     return shell("--accept", acceptance_of(risk, subject))
+
+
+def unless_machine_is_off(node: str) -> str:
+    """For a remedy whose command needs a second source."""
+    return f"The command is refused unless a provider shows it off, or you add {shell('--machine-is-off', node)}."

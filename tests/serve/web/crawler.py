@@ -24,7 +24,7 @@ class Page(HTMLParser):
     def __init__(self, status, html, found_on):
         super().__init__()
         self.status, self.html, self.found_on = status, html, found_on
-        self.links, self.ids, self.commands = [], set(), []
+        self.links, self.ids, self.commands, self.text = [], set(), [], ""
         self._is_code = self._is_manual = False
         self.feed(html)
 
@@ -41,6 +41,7 @@ class Page(HTMLParser):
         self._is_code = False
 
     def handle_data(self, data):
+        self.text += data
         if not self._is_manual:
             self.commands += [data] if self._is_code and _COMMAND.fullmatch(data) else _ENDS_IN_COMMAND.findall(data)
 

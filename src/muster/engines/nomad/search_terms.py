@@ -32,4 +32,5 @@ def search_terms(cluster: Cluster, selection: SelectedKeys) -> SearchTerms:
 
 def _replica(cluster: Cluster, allocation: Allocation) -> ReplicaTerms:
     node = cluster.node_by_id.get(allocation.node_id)
-    return ReplicaTerms(allocation.id, cluster.node_name(node) if node else allocation.node_name, allocation.name)
+    host = cluster.node_name(node) if node else allocation.node_name
+    return ReplicaTerms(allocation.id, host, allocation.name, f"job/{allocation.namespace}/{allocation.job_id}")

@@ -14,6 +14,7 @@ from enum import StrEnum
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import astuple
 from starlette.datastructures import QueryParams
 
 from muster.model.errors import InputError
@@ -77,6 +78,7 @@ class Query:
         self._words_in = cache(self._find_words)
 
     def match(self, name: str, fields: Iterable[tuple[str, str]] = ()) -> Match | None:
+        """A field without a key is one that the result shows anyway."""
         name = name.casefold()
         missing = {word for word in self.words if word not in name}
         is_exact = any(name == word or name.endswith(f"/{word}") for word in self.words)
@@ -85,7 +87,7 @@ class Query:
             if found := missing.intersection(self._words_in(key, value)):
                 missing -= found
                 is_exact |= not found.isdisjoint(_whole_forms(value.casefold()))
-                reasons.append(f"{key}{value}" if key.endswith("=") else f"{key} {value}")
+                reasons += [f"{key}{value}" if key.endswith("=") else f"{key} {value}"] if key else []
         return None if missing or not self.words else Match(is_exact, tuple(reasons))
 
     def _find_words(self, key: str, value: str) -> Sequence[str]:
@@ -97,7 +99,7 @@ class Query:
         def is_found(word: str) -> bool:
             if "=" in word:
                 return bool(value) and (pair == word or pair.endswith((f"/{word}", f".{word}")))
-            return word == value or (len(word) >= _SHORTEST_PART and word in text)
+            return word in _whole_forms(value) or (len(word) >= _SHORTEST_PART and word in text)
 
         return list(filter(is_found, self.words))
 
@@ -210,10 +212,15 @@ def _replicas(query: Query, replicas: Mapping[str, ReplicaTerms]) -> Iterator[Re
 
     def fields_of(name: str) -> Fields:
         own = replicas[name]
-        return ("ID", own.id), ("name", own.name), ("on", own.node and query.node_prefix + own.node)
+        return (
+            ("ID", own.id),
+            ("name", own.name),
+            ("of", own.workload),
+            ("", own.node and query.node_prefix + own.node),
+        )
 
     word = max(query.words, key=len, default="").removeprefix("node/")
-    likely = (name for name, own in replicas.items() if word in f"{name} {own.id} {own.name} {own.node}".casefold())
+    likely = (name for name, own in replicas.items() if word in " ".join((name, *astuple(own))).casefold())
     return _subjects(query, sorted(likely), fields_of)
 
 

@@ -20,6 +20,7 @@ from muster.engines.kubernetes.rules.node_remediation import remedy_while_remedi
 from muster.grouping import group_by, group_by_each
 from muster.model.finding import Certainty, Finding, Remedy, Severity, Unknown
 from muster.model.rule import Fault, Rule, rule
+from muster.text.accept_flags import unless_machine_is_off
 from muster.text.secret_redaction import quoted_message
 from muster.text.wording import counted, format_duration, listed, shell
 
@@ -111,7 +112,7 @@ def node_not_ready(context: RuleContext) -> Iterator[Fault | Unknown]:
             node.subject,
             summary,
             tuple(_readiness_evidence(node, cluster)),
-            remedy_while_remediated(node, context) or Remedy(advice, _fix_command(node, cluster), describe_node(node)),
+            remedy_while_remediated(node, context) or _remedy(advice, node, cluster, describe_node(node)),
             related=tuple(machine.subject for machine in machines),
             because=(
                 ("superseded-node", node.subject),
@@ -233,9 +234,10 @@ def pods_terminating_on_silent_node(context: RuleContext) -> Iterator[Fault]:
                 "Until its pod is gone, a StatefulSet creates no replacement and volumes stay attached.",
             ),
             remedy_while_remediated(node, context)
-            or Remedy(
+            or _remedy(
                 f"{_FENCING_ADVICE} Forcing sooner risks two writers on one volume.",
-                _fix_command(node, cluster),
+                node,
+                cluster,
                 shell("kubectl", "get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}"),
             ),
             related=(*(pod.subject for pod in others), *deleting),
@@ -243,10 +245,12 @@ def pods_terminating_on_silent_node(context: RuleContext) -> Iterator[Fault]:
         )
 
 
-def _fix_command(node: Node, cluster: Cluster) -> str | None:
-    """Leaves out --machine-is-off: the operator must check that and type it, not paste it."""
+def _remedy(advice: str, node: Node, cluster: Cluster, confirm: str) -> Remedy:
+    """The command leaves out --machine-is-off: the operator must check that and type it, not paste it."""
     is_stuck = any(_overdue(pod, cluster) > timedelta(0) for pod in cluster.pods_on.get(node.name, ()))
-    return shell("muster", "fix", node.subject) if is_stuck and node.is_silent else None
+    if not (is_stuck and node.is_silent):
+        return Remedy(advice, confirm=confirm)
+    return Remedy(f"{advice} {unless_machine_is_off(node.name)}", shell("muster", "fix", node.subject), confirm)
 
 
 def _overdue(pod: Pod, cluster: Cluster) -> timedelta:

@@ -28,6 +28,7 @@ from muster.engines.nomad.rules.context import (
 from muster.engines.nomad.selected_keys import SelectedKeys
 from muster.model.finding import Certainty, Remedy, Severity, Unknown
 from muster.model.rule import Fault, rule
+from muster.text.accept_flags import unless_machine_is_off
 from muster.text.wording import counted, format_duration, listed, quoted, shell
 
 ORDER = 10
@@ -275,7 +276,7 @@ def _dead_agent_fault(cluster: Cluster, node: Node, evidence: list[str], certain
         (*evidence, *([f"Nomad still relies on it for {counted(len(work), 'allocation')}."] if work else [])),
         Remedy(
             "Restart the agent if its host is on. Garbage collection skips a ready node, so if the host is off, "
-            "purge the record and check that it stays away.",
+            f"purge the record and check that it stays away. {unless_machine_is_off(cluster.node_name(node))}",
             fix_command(subject),
             confirm=client_api_command(node, "stats") if node.id in cluster.probe_by_node_id else status_command(node),
         ),
