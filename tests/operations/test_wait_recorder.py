@@ -2,7 +2,11 @@ from contextlib import closing
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from muster.model.intent import DrainIntent
+from muster.model.journal import Resumption
+from muster.model.step import Cordon
 from muster.operations.journal.cluster_store import StoreJournal
 from muster.operations.journal.sqlite import SqliteJournal
 from muster.operations.wait_recorder import WaitRecorder
@@ -57,3 +61,13 @@ def test_the_same_wait_is_written_once_and_an_outage_stops_nothing(store, shared
         recorder.record(["an answer"], AT, 0)
         store.is_down = False
         assert shared.records()[0].waiting.reasons == ("web",)
+
+
+def test_the_latest_few_who_resumed_an_operation_are_recorded(harness):
+    journal = harness.runner.journal
+    operation = harness.run_until(Cordon, DrainIntent, ["a"])
+    journal.save(replace(operation, resumed=(Resumption("ann", AT, 0),) * 10))
+    count = len(journal.entries(operation.id))
+    harness.operator("bob", journal).resume(journal.records()[0], harness)
+    resumed = journal.records()[0].resumed
+    assert (len(resumed), resumed[-1].by, resumed[-1].entries) == (10, "bob", count)

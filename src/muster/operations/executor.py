@@ -39,6 +39,7 @@ from muster.operations.journaled_writer import JournaledWriter
 from muster.operations.node_locks import LOCK_RENEW_INTERVAL, LockRenewer
 from muster.operations.observed_state import Decide
 from muster.operations.observer import Observer, require_complete_reading
+from muster.operations.wait_recorder import WaitRecorder
 from muster.text.wording import format_duration, listed
 
 _PAUSE = timedelta(seconds=1)
@@ -136,12 +137,13 @@ class Executor:
     def __init__(
         self, record: OperationRecord, environment: Environment, journal: Journal, thresholds: Thresholds
     ) -> None:
-        self._record = record
+        self._record = replace(record, waiting=None)
         self._environment = environment
         self._journal = journal
         self._observer = Observer(record, environment, journal, thresholds)
         self._renewer = LockRenewer(environment.control, record.id)
         self._writer = JournaledWriter(record.id, environment, journal, self._renewer)
+        self._waits = WaitRecorder(journal, record.id)
         self._last_done: Do | None = None
 
     def run(self, next_step: Decide, listener: ProgressListener) -> OperationRecord:
@@ -199,19 +201,18 @@ class Executor:
                 try:
                     now, decision = self._decide(decide, pacer, again=again)
                 except (ClusterError, ProviderError) as error:
-                    end, again = _unanswered(str(error), pacer, listener), True
+                    end, again = self._unanswered(str(error), pacer, listener), True
                 else:
                     if isinstance(decision, Done | Stop):
                         return decision
                     if isinstance(decision, Do):
                         end, again = self._execute(decision, now, pacer, listener), True
                     elif decision.until:
-                        pacer.sleep(
-                            decision.until, self._is_cancelled, partial(listener.report_waiting, decision.reasons)
-                        )
+                        report_waiting = partial(self._report_waiting, listener, now, decision.reasons)
+                        pacer.sleep(decision.until, self._is_cancelled, report_waiting)
                         end, again = None, True
                     elif not (end := pacer.overdue(now, decision.reasons)):
-                        listener.report_waiting(decision.reasons)
+                        self._report_waiting(listener, now, decision.reasons)
                         again = pacer.rest(polls=decision.polls)
                 if end:
                     return end
@@ -243,13 +244,14 @@ class Executor:
         awaited = [f"a step to succeed: {last.detail}"] if last and last.detail else []
         if not all(isinstance(act, Note) for act in acts) and (overdue := pacer.overdue(now, awaited)):
             return overdue
-        entries = self._writer.write(decision.acts, now, pacer.time_left(now), listener.report_waiting)
+        report_waiting = partial(self._report_waiting, listener, now, in_flight=len(acts))
+        entries = self._writer.write(decision.acts, now, pacer.time_left(now), report_waiting)
         for entry in entries:
             listener.report_entry(entry)
         if failure := stop(_details(entries, StepOutcome.FAILED)):
             return failure
         if unanswered := _details(entries, StepOutcome.UNKNOWN):
-            return _unanswered(unanswered[0], pacer, listener)
+            return self._unanswered(unanswered[0], pacer, listener)
         refusals = _details(entries, StepOutcome.REFUSED)
         if len(refusals) < len(entries) and (decision != self._last_done or isinstance(acts[0], RunGates)):
             self._last_done = decision
@@ -259,12 +261,19 @@ class Executor:
             return stop(refusals) or Stop("A step succeeded repeatedly, but the cluster does not show its effect.")
         return None
 
+    def _unanswered(self, error: str, pacer: Pacer, listener: ProgressListener) -> Stop | None:
+        awaited, now = [f"an answer: {error}"], pacer.now
+        self._report_waiting(listener, now, awaited)
+        return pacer.overdue(now, awaited) or (None if pacer.back_off() else Stop(error))
+
+    def _report_waiting(
+        self, listener: ProgressListener, now: datetime, reasons: Sequence[str], in_flight: int = 0
+    ) -> None:
+        """The steps `in_flight` are in the journal, and not yet in the history."""
+        listener.report_waiting(reasons)
+        if not self._environment.is_rehearsal:
+            self._waits.record(reasons, now, self._writer.history.count + in_flight)
+
 
 def _details(entries: Sequence[JournalEntry], outcome: StepOutcome) -> list[str]:
     return [entry.detail for entry in entries if entry.outcome is outcome]
-
-
-def _unanswered(error: str, pacer: Pacer, listener: ProgressListener) -> Stop | None:
-    awaited = [f"an answer: {error}"]
-    listener.report_waiting(awaited)
-    return pacer.overdue(pacer.now, awaited) or (None if pacer.back_off() else Stop(error))

@@ -70,6 +70,10 @@ class History:
             self.baselines.update((baseline.workload, baseline) for baseline in entry.act.baselines)
 
     @property
+    def count(self) -> int:
+        return len(self._entries)
+
+    @property
     def last(self) -> JournalEntry | None:
         return self._entries[-1] if self._entries else None
 

@@ -27,7 +27,7 @@ from muster.model.intent import (
     ScaleIntent,
     UndrainIntent,
 )
-from muster.model.journal import Journal, JournalEntry, OperationRecord, StepOutcome
+from muster.model.journal import Journal, JournalEntry, OperationRecord, Resumption, StepOutcome
 from muster.model.note import ConditionsSet
 from muster.model.step import NodeRef
 from muster.model.thresholds import Thresholds
@@ -47,6 +47,8 @@ from muster.operations.sets.manager import SetManager
 from muster.operations.sets.remove_machines import ReapPlanner
 from muster.operations.sets.scale_and_roll import ScaleAndRollPlanner
 from muster.text.wording import quoted
+
+_MOST_RESUMPTIONS = 10
 
 
 class Planner(Protocol):
@@ -155,6 +157,8 @@ class OperationRunner:
         with self.sets.hold(record), self.journal.hold(record.id):
             self.check_not_ended(record)
             self.sets.check_latest(record)
+            latest = Resumption(self.user, self.environment.control.observe().now, len(self.journal.entries(record.id)))
+            record = replace(record, resumed=(*record.resumed, latest)[-_MOST_RESUMPTIONS:])
             return self._executor(record).run(_planner_for(record.intent, self.environment).next_step, listener)
 
     def cancel(self, record: OperationRecord, listener: ProgressListener) -> OperationRecord:

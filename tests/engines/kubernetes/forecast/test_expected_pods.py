@@ -1,11 +1,14 @@
 """A drain of w1 is under way. One of web's replicas has gone from it, and its replacement is on w2."""
 
+import json
+
 import pytest
 
+from tests.command import muster
 from tests.engines.kubernetes.builders import terminating
 from tests.engines.kubernetes.drain_builders import aged, budget, cordoned
 from tests.engines.kubernetes.forecast.fleets import app, drain, forecaster, stuck, warned
-from tests.engines.kubernetes.kubectl_json import ago, lease, node, with_meta
+from tests.engines.kubernetes.kubectl_json import ago, lease, list_of, node, with_meta
 
 
 def nodes(*, is_draining=True):
@@ -91,3 +94,11 @@ def test_a_replacement_that_is_yet_to_be_created_counts_if_it_will_fit(kind, cha
 def test_only_a_budget_keeps_the_last_ready_replica_until_the_next_is_ready(guarded, gaps):
     forecast = drain("w1", *nodes(), *web("w2 w1", "StatefulSet", guarded=guarded))
     assert (forecast.unplaced, warned(forecast, "service-gap")) == ((), gaps)
+
+
+@pytest.mark.parametrize(("fields", "exit_code"), [({}, 0), (waiting("CrashLoopBackOff"), 1)])
+def test_a_rehearsal_waits_for_a_starting_replacement_too(fields, exit_code, tmp_path):
+    items = list_of(*nodes(), *web(change=lambda pod: starting(pod, **fields)))
+    (tmp_path / "dump.json").write_text(json.dumps(items))
+    outcome = muster("drain", "w1", "--from", tmp_path / "dump.json", "--complete", "--dry-run", "--now", ago(0))
+    assert outcome.exit_code == exit_code, outcome
