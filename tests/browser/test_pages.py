@@ -47,7 +47,7 @@ def test_an_open_page_says_when_the_cluster_or_the_server_is_lost(page):
         assert page.get_by_role("alert").inner_text() == ""
         cache.snapshots.fail("connection refused")
         expect(page.get_by_text("The cluster cannot be read.")).to_be_visible()
-        assert page.locator("h1").inner_text() == "At the last reading: No fault found"
+        assert page.locator("h1").inner_text() == "Cannot tell whether all is well"
         show(cache, fleet())
         expect(page.get_by_text("The cluster cannot be read.")).to_be_hidden()
     expect(page.get_by_text("muster does not answer.")).to_be_visible()

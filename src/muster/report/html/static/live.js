@@ -7,6 +7,7 @@ const LONGEST_REST_MS = 20000;
 const THE_READERS_OWN = new Set(["open", "tabindex"]);
 const PULSE = new URL("./pulse", location.href);
 const UNKNOWN_ICON = "./static/icon-unknown.svg";
+const UNHEARD = "muster does not answer";
 const SPANS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 const ages = () => [...document.querySelectorAll("[data-age]")];
@@ -89,7 +90,7 @@ function callNothingWell() {
   hasFailed = true;
   for (const words of document.querySelectorAll("[data-stale]")) words.textContent = words.dataset.stale;
   setIcon(UNKNOWN_ICON);
-  document.title = "muster does not answer";
+  if (document.title !== UNHEARD) say((document.title = UNHEARD));
 }
 
 function showAges() {
