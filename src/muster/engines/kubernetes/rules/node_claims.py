@@ -14,7 +14,7 @@ from muster.engines.kubernetes.objects.metadata import Condition, find_condition
 from muster.engines.kubernetes.objects.node import INSTANCE_TYPE
 from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.engines.kubernetes.rules.context import RuleContext
-from muster.model.finding import Remedy, Severity, Unknown
+from muster.model.finding import Certainty, Remedy, Severity, Unknown
 from muster.model.rule import Fault, rule
 from muster.text.secret_redaction import without_secrets
 from muster.text.wording import format_duration, shell
@@ -38,8 +38,10 @@ _ADVICE_TO_INITIALIZE = {
 def _at_step(cluster: Cluster, step: str) -> Iterator[tuple[NodeClaim, Condition]]:
     """Those that have passed every step before this one, each with this step's condition."""
     for claim in cluster.node_claims:
+        stated = {condition.type for condition in claim.status.conditions}
+        is_excerpt = "Launched" not in stated and "Registered" in stated
         passed = {
-            "Launched": claim.has("Launched") or bool(claim.provider_id),
+            "Launched": claim.has("Launched") or bool(claim.provider_id) or is_excerpt,
             "Registered": claim.has("Registered"),
             "Initialized": claim.has("Initialized") or claim.has("Ready"),
         }
@@ -51,6 +53,11 @@ def _at_step(cluster: Cluster, step: str) -> Iterator[tuple[NodeClaim, Condition
 def _since(cluster: Cluster, claim: NodeClaim, step: str) -> timedelta:
     passed = find_condition(claim.status.conditions, step, "True")
     return cluster.since((passed and passed.last_transition_time) or claim.metadata.creation_timestamp)
+
+
+def _is_undated(cluster: Cluster, claim: NodeClaim) -> bool:
+    """A claim that is pasted by itself does not say when that was. Its condition is then all there is to go by."""
+    return cluster.now is None or claim.metadata.creation_timestamp is None
 
 
 def _says(condition: Condition) -> str:
@@ -72,6 +79,7 @@ def _fault(cluster: Cluster, claim: NodeClaim, step: Condition, summary: str, ad
         summary,
         (_says(step), *reports),
         Remedy(advice, confirm=shell("kubectl", "describe", "nodeclaims.karpenter.sh", claim.name)),
+        Certainty.SUSPECTED if _is_undated(cluster, claim) else Certainty.PROVEN,
         related=tuple(node),
         because=tuple((code, subject) for subject in node for code in ("node-down", "uninitialized-taint")),
         alike=f"{claim.pool} {step.reason}" if claim.pool else None,
@@ -89,14 +97,16 @@ def claim_without_instance(context: RuleContext) -> Iterator[Fault | Unknown]:
         yield cluster.unread("NodeClaim")
     for claim, step in _at_step(cluster, "Launched"):
         age, has_failed = cluster.since(claim.metadata.creation_timestamp), step.reason not in _UNTRIED
-        if age < (_TIME_TO_RETRY if has_failed else _TIME_TO_LAUNCH):
+        is_undated = _is_undated(cluster, claim)
+        if age < (_TIME_TO_RETRY if has_failed else _TIME_TO_LAUNCH) and not (is_undated and has_failed):
             continue
         advice = (
             "Fix the error that the provider reports: most often permissions, quota or the node class."
             if has_failed
             else "Karpenter has not tried to launch it. Check that Karpenter is running, and read its log."
         )
-        yield _fault(cluster, claim, step, f"It was created {format_duration(age)} ago, and has no instance.", advice)
+        created = "" if is_undated else f" was created {format_duration(age)} ago, and"
+        yield _fault(cluster, claim, step, f"It{created} has no instance.", advice)
 
 
 @rule("nodeclaim-not-registered", Severity.WARNING, about=_ABOUT)
@@ -108,9 +118,10 @@ def claim_without_node(context: RuleContext) -> Iterator[Fault]:
     cluster, usual = context.cluster, context.thresholds.node_joining
     for claim, step in _at_step(cluster, "Registered"):
         waited, is_metal = _since(cluster, claim, "Launched"), "metal" in claim.metadata.labels.get(INSTANCE_TYPE, "")
-        if waited < (max(usual, _TIME_TO_REGISTER) if is_metal else usual):
+        is_undated = _is_undated(cluster, claim)
+        if waited < (max(usual, _TIME_TO_REGISTER) if is_metal else usual) and not (is_undated and step.message):
             continue
-        launched = f"Its instance was launched {format_duration(waited)} ago"
+        launched = "Its instance was launched" + ("" if is_undated else f" {format_duration(waited)} ago")
         if node := next((node for node in cluster.nodes if node.spec.provider_id == claim.provider_id != ""), None):
             summary = f"{launched} and has joined as {node.name}, but Karpenter has not registered that."
             advice = "Correct what its condition names. If that is nothing, check that Karpenter is running."
@@ -128,7 +139,9 @@ def claim_with_unfit_node(context: RuleContext) -> Iterator[Fault]:
     """
     cluster = context.cluster
     for claim, step in _at_step(cluster, "Initialized"):
-        if (waited := _since(cluster, claim, "Registered")) >= context.thresholds.machine_provisioning:
+        waited, is_undated = _since(cluster, claim, "Registered"), _is_undated(cluster, claim)
+        if waited >= context.thresholds.machine_provisioning or (is_undated and step.message):
             advice = _ADVICE_TO_INITIALIZE.get(step.reason, "Describe its node, and check that Karpenter is running.")
-            summary = f"Its node registered {format_duration(waited)} ago, and is not initialized."
+            when = "" if is_undated else f" {format_duration(waited)} ago"
+            summary = f"Its node registered{when}, and is not initialized."
             yield _fault(cluster, claim, step, summary, advice)

@@ -239,13 +239,24 @@ def test_every_code_of_the_catalogue_is_explained():
 
 
 @pytest.mark.parametrize("prose", ["", "It never starts:\n\n"])
-def test_an_object_of_a_kind_that_is_not_read_gives_its_messages(tmp_path, prose):
+@pytest.mark.parametrize("created", ["", "  creationTimestamp: '2026-01-05T10:00:00Z'\n"], ids=["undated", "dated"])
+def test_a_node_claim_that_is_pasted_alone_gives_its_finding(tmp_path, prose, created):
     (tmp_path / "claim.txt").write_text(
-        f"{prose}apiVersion: karpenter.sh/v1\nkind: NodeClaim\nmetadata:\n  name: c1\nstatus:\n  conditions:\n"
+        f"{prose}apiVersion: karpenter.sh/v1\nkind: NodeClaim\nmetadata:\n  name: c1\n{created}status:\n  conditions:\n"
         "  - message: Node not registered with cluster\n    status: Unknown\n    type: Registered\n"
     )
     (finding,) = load(tmp_path / "claim.txt").check(Thresholds()).findings
-    assert (finding.code, finding.subject) == ("scale-up-failed", "nodeclaim/c1")
+    assert (finding.code, finding.subject) == ("nodeclaim-not-registered", "nodeclaim/c1")
+    assert finding.certainty.name == "SUSPECTED"
+
+
+def test_an_object_of_a_kind_that_is_not_read_gives_its_messages(tmp_path):
+    (tmp_path / "claim.txt").write_text(
+        "apiVersion: karpenter.sh/v1alpha5\nkind: Machine\nmetadata:\n  name: c1\nstatus:\n  conditions:\n"
+        "  - message: Node not registered with cluster\n    status: Unknown\n    type: MachineRegistered\n"
+    )
+    (finding,) = load(tmp_path / "claim.txt").check(Thresholds()).findings
+    assert finding.code == "scale-up-failed"
 
 
 @pytest.mark.parametrize(("started", "is_fault"), [("40s", False), ("30m", True)])
