@@ -56,6 +56,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     is_engine_draining: bool = False
     """The engine's own drain is under way."""
     is_released: bool = False
+    can_release: bool = True
+    """False for a dead node whose replicas end only when its record is removed."""
     out_of_reach: str | None = None
     """Why its machine cannot be removed from here, although a controller owns it."""
 
@@ -133,6 +135,8 @@ class MachineState(Struct, frozen=True, kw_only=True):
     is_off: bool = False
     is_deleting: bool = False
     skips_drain: bool = False
+    waits_for_lost_node: bool = False
+    """Its controller's drain may never end while the node is dead or gone."""
     cannot_skip_drain: str | None = None
     cannot_delete: str | None = None
     """Why deleting it would hang, or cost another Machine."""

@@ -1,4 +1,4 @@
-"""The ways in which older control planes place pods differently from today's, with their default feature gates."""
+"""The ways in which older control planes behave differently from today's, with their default feature gates."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ _RELEASE = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})")
 
 
 class Quirk(Enum):
+    IGNORES_OUT_OF_SERVICE = auto()
+    """The out-of-service taint ends no pod and detaches no volume. Only deleting the dead Node does."""
     DROPS_LABEL_KEYS = auto()
     """Pod affinity terms lose their `matchLabelKeys` and `mismatchLabelKeys` at admission."""
     DROPS_POD_RESOURCES = auto()
@@ -32,6 +34,7 @@ class Quirk(Enum):
 
 
 _ENDED = {
+    Quirk.IGNORES_OUT_OF_SERVICE: (1, 26),
     Quirk.DROPS_LABEL_KEYS: (1, 31),
     Quirk.IGNORES_LINGERING_VOLUMES: (1, 32),
     Quirk.DROPS_POD_RESOURCES: (1, 34),

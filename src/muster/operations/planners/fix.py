@@ -8,6 +8,7 @@ from muster.model.finding import Finding
 from muster.model.intent import FixTarget
 from muster.model.observation import (
     AgentLiveness,
+    MachineState,
     ManualRemediation,
     NodeState,
     PurgeRemediation,
@@ -52,6 +53,9 @@ class FixPlanner:
                     verb = "Purge the record of" if isinstance(remedy, PurgeRemediation) else "Release the replicas on"
                     lines.append(f"{verb} {remedy.node.name}. {_second_source(seen, remedy) or ''}".strip())
                     lines += _purge_warning(seen, remedy.node)
+                    if isinstance(remedy, PurgeRemediation) and (machine := _held_by_purge(seen, remedy.node)):
+                        effect = f"Its controller will then destroy {machine.instance}."
+                        lines.append(f"Skip the drain of {machine.ref.subject}. {effect}")
                     refusals += filter(None, [_refusal(seen, remedy)])
         return Plan(tuple(dict.fromkeys(lines)), tuple(refusals))
 
@@ -175,10 +179,27 @@ def _fix(seen: ObservedState, target: FixTarget) -> Pending | None:
     if not (ref := target.node):
         return _apply(seen, target)
     if not (node := seen.cluster.node(ref)):
-        return stop_if_reregistered(seen, ref) or await_still_removed(seen, ref)
+        return stop_if_reregistered(seen, ref) or await_still_removed(seen, ref) or _after_purge(seen, ref)
     if (node.is_released and seen.history.begun(ReleaseReplicas, ref.id)) or seen.history.done(ReleaseReplicas, ref.id):
         return _after_release(seen, ref)
     return stop_if_reregistered(seen, ref) or _apply(seen, target)
+
+
+def _held_by_purge(seen: ObservedState, node: NodeRef) -> MachineState | None:
+    """Its Machine, if that is being deleted by a controller that would wait for ever for the missing Node."""
+    machine = seen.cluster.machine_of(node)
+    is_claimed = node.instance and any(other.ref.id != node.id for other in seen.cluster.nodes_on(node.instance))
+    return machine if machine and machine.waits_for_lost_node and not is_claimed else None
+
+
+def _after_purge(seen: ObservedState, node: NodeRef) -> Pending | None:
+    if not (seen.history.begun(RemoveNodeRecord, node.id) and (machine := _held_by_purge(seen, node))):
+        return None
+    if machine.skips_drain:
+        return _after_release(seen, node)
+    if reason := machine.cannot_skip_drain:
+        return wait(f"the drain of {machine.ref.subject} to become safe to skip: {reason}", polls=True)
+    return do(SkipMachineDrain(machine.ref), "Its machine is off, and its Node has been removed.")
 
 
 def _after_release(seen: ObservedState, node: NodeRef) -> Pending | None:

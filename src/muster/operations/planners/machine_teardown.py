@@ -60,7 +60,7 @@ def _ensure_no_work(
             return None
         if state.agent in (AgentLiveness.ALIVE, AgentLiveness.UNSURE):
             return wait(f"the agent of {node.name} to fall silent, since its machine is said to be off", polls=True)
-        return None if state.is_released else do(ReleaseReplicas(node), off)
+        return None if state.is_released or not state.can_release else do(ReleaseReplicas(node), off)
     is_dead = state is not None and state.agent is AgentLiveness.DEAD
     if machine and machine.is_deleting and not (is_dead and left):
         return None
@@ -134,6 +134,10 @@ def _delete_machine(seen: ObservedState, node: NodeRef, state: NodeState | None,
         )
     if state is None and not machine.skips_drain and not machine.cannot_skip_drain:
         return do(SkipMachineDrain(machine.ref), "Its Node does not exist.")
+    is_held = machine.waits_for_lost_node and not machine.skips_drain
+    if state and is_held and not state.can_release and seen.cluster.replicas_on(node) and off_evidence(seen, node):
+        # Its pods would stay Terminating, and the controller's drain would wait for them.
+        return _remove_record(seen, state)
     return wait(f"the Machine controller to finish deleting {machine.ref.subject}", polls=True)
 
 

@@ -2,9 +2,12 @@
 
 import pytest
 
+from muster.engines.kubernetes.controllers.eviction import is_out_of_service
+from muster.engines.kubernetes.snapshot import Snapshot
 from muster.model.intent import FixIntent, RetireIntent
 from muster.model.journal import OperationStatus
-from muster.model.step import DeleteMachine, Evict, ReleaseReplicas
+from muster.model.step import DeleteMachine, Evict, ReleaseReplicas, RemoveNodeRecord, SkipMachineDrain
+from muster.model.thresholds import Thresholds
 from tests.engines.kubernetes.builders import volume
 from tests.engines.kubernetes.forecast.fleets import app, bare
 from tests.engines.kubernetes.kubectl_json import ago, serving_csr, with_meta
@@ -92,6 +95,72 @@ def test_stuck_pods_are_released_only_once_the_machine_is_off():
     assert harness.run(FixIntent, "db-2", off=("uid-w3",)).status is OperationStatus.DONE
     assert (harness.findings(), harness.node("w3")) == ([], None)
     assert len(harness.observe.workload("statefulset/default/db").ready) == 3
+
+
+def on_release(version, *items):
+    for item in items:
+        if item["kind"] == "Node":
+            item["status"]["nodeInfo"]["kubeletVersion"] = version
+    return RehearsalHarness(*items)
+
+
+def cures(harness):
+    kinds = ReleaseReplicas | RemoveNodeRecord | SkipMachineDrain
+    return [type(step) for step in harness.steps if isinstance(step, kinds)]
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [("v1.16.2", [RemoveNodeRecord, SkipMachineDrain]), ("v1.25.4", []), ("v1.26.0", [ReleaseReplicas])],
+)
+@pytest.mark.parametrize("is_deleting", [True, False])
+def test_a_dead_node_is_retired_by_what_its_release_heeds(version, expected, is_deleting):
+    last = machine_for("w3", deleting=1 if is_deleting else None)
+    harness = on_release(version, *stuck_database(), *machine_set(*machines(2), last, replicas=3 - is_deleting))
+    assert harness.run(RetireIntent, "w3", off=("uid-w3",)).status is OperationStatus.DONE
+    assert cures(harness) == expected
+    assert (harness.node("w3"), len(harness.cluster.machines)) == (None, 2)
+
+
+def test_before_the_taint_was_heeded_fix_deletes_the_node_and_skips_the_drain():
+    doomed = machine_for("w3", deleting=30)
+    harness = on_release("v1.14.6", *stuck_database(), *machine_set(*machines(2), doomed, replicas=3))
+    assert "--machine-is-off w3" in harness.refusal(FixIntent, "db-2")
+    record = harness.run(FixIntent, "db-2", off=("uid-w3",))
+    assert (record.status, cures(harness)) == (OperationStatus.DONE, [RemoveNodeRecord, SkipMachineDrain])
+    assert "will then destroy the instance aws:///a/i-w3" in record.plan[-1]
+    assert (harness.findings(), len(harness.observe.workload("statefulset/default/db").ready)) == ([], 3)
+
+
+def test_a_machine_that_nobody_deleted_survives_the_deletion_of_its_dead_node():
+    harness = on_release("v1.16.2", *stuck_database(), *machines())
+    assert harness.run(FixIntent, "db-2", off=("uid-w3",)).status is OperationStatus.DONE
+    assert (cures(harness), len(harness.cluster.machines)) == ([RemoveNodeRecord], 3)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "reason"),
+    [
+        ({"finalizers": ["karpenter.sh/termination"]}, "may then destroy its machine"),
+        ({"labels": {"node-role.kubernetes.io/master": ""}}, "control plane"),
+    ],
+)
+def test_a_dead_node_whose_deletion_does_more_than_end_its_pods_needs_a_person(metadata, reason):
+    items = [with_meta(item, **metadata) if item["kind"] == "Node" else item for item in stuck_database()]
+    assert reason in on_release("v1.25.4", *items).refusal(FixIntent, "db-2", off=("uid-w3",))
+
+
+@pytest.mark.parametrize(("version", "is_heeded"), [("v1.25.4", False), ("v1.26.0", True)])
+def test_the_taint_ends_pods_only_on_a_release_that_heeds_it(version, is_heeded):
+    items = stuck_database()
+    items[4]["spec"]["taints"] = [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]
+    harness = on_release(version, *items)
+    cluster = harness.cluster
+    assert is_out_of_service(cluster.node_named["w3"], cluster) is is_heeded
+    findings = Snapshot(cluster).check(Thresholds()).findings
+    assert any("taint it" in finding.remedy.summary for finding in findings) is is_heeded
+    harness.let_pass(60)
+    assert ("w3" not in harness.hosts("db")) is is_heeded
 
 
 def test_a_machine_that_shows_its_instance_stopped_is_the_second_source():

@@ -173,6 +173,7 @@ def machine_state(index: ObjectIndex, machine: Machine, now: datetime) -> Machin
         is_off=is_off(machine),
         is_deleting=machine.is_deleting,
         skips_drain=SKIP_DRAIN in machine.metadata.annotations,
+        waits_for_lost_node=machine.is_deleting and not skips_missing_node(release_of(index), machine),
         cannot_skip_drain=cannot_skip_drain(index, machine),
         cannot_delete=cannot_delete(index, machine, now),
         deleted_first=tuple(map(_machine_ref, deletion_rivals(index, machine))),

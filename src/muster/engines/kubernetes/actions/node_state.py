@@ -43,6 +43,7 @@ def node_state(
         boot_id=node.status.node_info.boot_id or None,
         heartbeat=renewed.isoformat() if renewed else None,
         is_released=has_out_of_service_taint(node),
+        can_release=node.is_ready or index.heeds_out_of_service,
     )
 
 

@@ -19,6 +19,7 @@ from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.objects.storage import PersistentVolume, PersistentVolumeClaim
 from muster.engines.kubernetes.objects.workload import WORKLOAD_KINDS, PodDisruptionBudget, Workload, is_built_in
+from muster.engines.kubernetes.version_differences import Quirk
 from muster.model.finding import Unknown
 from muster.model.step import NodeRef
 
@@ -138,6 +139,14 @@ class ObjectIndex:
     def remediators(self) -> Remediators:
         requests = {kind: self.tables[kind].all() for kind in REMEDIATORS}
         return Remediators(requests, self.tables["NodeHealthCheck"].all())
+
+    @property
+    def heeds_out_of_service(self) -> bool:
+        def heeds() -> bool:
+            quirks = Cluster(nodes=self.nodes.all(), server_version=self._server_version).quirks
+            return Quirk.IGNORES_OUT_OF_SERVICE not in quirks
+
+        return self.nodes.derived("heeds out-of-service", heeds)
 
     def unread(self, kind: str) -> Unknown | None:
         return Cluster(missing_kinds=self.missing_kinds).unread(kind) if kind in self.missing_kinds else None

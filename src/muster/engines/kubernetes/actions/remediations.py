@@ -7,6 +7,7 @@ from muster.engines.kubernetes.actions.node_state import remediation_of
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
 from muster.engines.kubernetes.controllers.csr_approval import CsrVerdict, review_csr
 from muster.engines.kubernetes.controllers.machine_controller import ASSUMED_RELEASE, skips_missing_node
+from muster.engines.kubernetes.controllers.node_pools import is_control_plane
 from muster.engines.kubernetes.objects.csr import CSR, parse_x509_request
 from muster.engines.kubernetes.objects.machine import Machine
 from muster.engines.kubernetes.objects.node import Node
@@ -19,7 +20,7 @@ from muster.model.observation import (
     StepRemediation,
 )
 from muster.model.step import ApproveCsr, SkipMachineDrain
-from muster.text.wording import shell
+from muster.text.wording import listed, shell
 
 _APPROVABLE = ("csr-awaiting-approval", "csr-flood")
 """Valid requests that wait because of a flood are reported under it."""
@@ -36,12 +37,22 @@ def remediation_for(index: ObjectIndex, now: datetime, finding: Finding, subject
     if finding.code == "machine-node-gone" and (machine := index.machines.at(finding.subject)):
         return _skip_drain(index, now, machine, finding)
     if not subject.startswith("csr/") and (node := _node_with_stuck_pods(index, finding)):
-        return ReleaseRemediation(ref_of(node))
+        return ReleaseRemediation(ref_of(node)) if index.heeds_out_of_service else _delete_dead_node(node, finding)
     # Similar requests share one finding, and only the one that was named is approved.
     request = subject if subject.startswith("csr/") else finding.subject
     if finding.code in _APPROVABLE and (csr := index.csrs.at(request)) and csr.is_pending:
         return _approve(index, now, csr, finding)
     return _manual(finding)
+
+
+def _delete_dead_node(node: Node, finding: Finding) -> Remediation:
+    """The pod garbage collector of every release ends the pods of a Node that is gone."""
+    why = f"Only deleting {node.subject} would end its pods on this release"
+    if is_control_plane(node):
+        return _manual(finding, f"{why}, and it is in the control plane.")
+    if finalizers := node.metadata.finalizers:
+        return _manual(finding, f"{why}, and the owner of {listed(finalizers)} may then destroy its machine.")
+    return PurgeRemediation(ref_of(node), None)
 
 
 def _is_remediated(index: ObjectIndex, subject: str) -> bool:

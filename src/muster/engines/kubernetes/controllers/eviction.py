@@ -5,9 +5,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.disruption_budgets import BudgetState
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
-from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Taint
+from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Node, Taint
 from muster.engines.kubernetes.objects.pod import Pod, PodSpec
 from muster.engines.kubernetes.objects.workload import is_built_in
+from muster.engines.kubernetes.version_differences import Quirk
 from muster.model.finding import FaultSummary
 from muster.text.wording import counted, listed
 
@@ -87,10 +88,16 @@ def why_stuck_terminating(pod: Pod, cluster: Cluster, kubelets: NodeLiveness) ->
     return None
 
 
+def is_out_of_service(node: Node, cluster: Cluster) -> bool:
+    """Whether it has the taint, on a release that heeds it."""
+    has_taint = any(taint.key == OUT_OF_SERVICE.key for taint in node.spec.taints)
+    return has_taint and Quirk.IGNORES_OUT_OF_SERVICE not in cluster.quirks
+
+
 def _needs_kubelet(pod: Pod, cluster: Cluster) -> bool:
     """The control plane itself deletes the terminating pods of a node that is down and out of service."""
     node = cluster.node_named[pod.spec.node_name]
-    is_fenced = not node.is_ready and any(taint.key == OUT_OF_SERVICE.key for taint in node.spec.taints)
+    is_fenced = not node.is_ready and is_out_of_service(node, cluster)
     return not (pod.is_finished or is_fenced or pod.spec.termination_grace_period_seconds == 0)
 
 

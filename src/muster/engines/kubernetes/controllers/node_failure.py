@@ -26,10 +26,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from muster.engines.kubernetes.cluster import Cluster
-from muster.engines.kubernetes.controllers.eviction import seconds_tolerated
+from muster.engines.kubernetes.controllers.eviction import is_out_of_service, seconds_tolerated
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.operators import VIRTUAL_MACHINE, Ownership, Recreation
-from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Node, Taint
+from muster.engines.kubernetes.objects.node import Node, Taint
 from muster.engines.kubernetes.objects.pod import Pod, PodSpec, PodStatus
 from muster.engines.kubernetes.objects.storage import PersistentVolume
 from muster.engines.kubernetes.objects.workload import Workload
@@ -122,19 +122,15 @@ def _is_tainted(node: Node) -> bool:
     return any(taint.without_time in (NOT_READY, UNREACHABLE) for taint in node.spec.taints)
 
 
-def is_out_of_service(node: Node) -> bool:
-    return any(taint.key == OUT_OF_SERVICE.key for taint in node.spec.taints)
-
-
 def seconds_until_evicted(spec: PodSpec, taint: Taint) -> int | None:
     """None is never."""
     is_tolerated = any(toleration.tolerates(taint) for toleration in spec.tolerations)
     return seconds_tolerated(spec, [taint]) if is_tolerated else 0
 
 
-def stays_terminating(pod: Pod, node: Node) -> bool:
+def stays_terminating(pod: Pod, node: Node, cluster: Cluster) -> bool:
     """Of a pod that is deleted on a dead node. The control plane ends it if the node is out of service."""
-    return pod.spec.termination_grace_period_seconds != 0 and not is_out_of_service(node)
+    return pod.spec.termination_grace_period_seconds != 0 and not is_out_of_service(node, cluster)
 
 
 def waits_for_failed_pod(job: Workload) -> bool:
@@ -202,5 +198,5 @@ def volumes_left_without_replica(
             yield volume, sorted({spec.node for spec in copies})
 
 
-def detach_time(node: Node) -> Duration:
-    return NO_TIME if is_out_of_service(node) else FORCED_DETACH
+def detach_time(node: Node, cluster: Cluster) -> Duration:
+    return NO_TIME if is_out_of_service(node, cluster) else FORCED_DETACH

@@ -58,6 +58,7 @@ from muster.engines.kubernetes.scheduler.node_filters import (
 )
 from muster.engines.kubernetes.scheduler.objections import rejected_nodes
 from muster.engines.kubernetes.scheduler.pod_info import PodInfo
+from muster.engines.kubernetes.version_differences import Quirk
 from muster.model.forecast import WEBHOOK_DEADLOCK, Forecast
 from muster.text.wording import listed
 
@@ -178,6 +179,8 @@ def _for_dead_nodes(problems: DrainProblems) -> Iterator[ClusterEdit]:
     if dead := sorted({pod.spec.node_name for pod in problems.pods("terminating-on-dead-node")}):
         restored = partial(with_kubelets_restored, problems.cluster, dead)
         yield ClusterEdit(f"bring back the kubelet of {listed(dead)}", ChangeSize.CORRECTION, restored)
+        if Quirk.IGNORES_OUT_OF_SERVICE in problems.cluster.quirks:
+            return
         summary = f"power off {listed(dead)}, and only then taint {'it' if len(dead) == 1 else 'them'} {OUT_OF_SERVICE}"
         yield ClusterEdit(summary, ChangeSize.CONCESSION, partial(with_out_of_service_taints, problems.cluster, dead))
 

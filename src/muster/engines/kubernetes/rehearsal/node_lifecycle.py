@@ -107,10 +107,10 @@ class NodeLifecycle:
     def _evict_out_of_service(self, name: str) -> None:
         """The out-of-service taint deletes the pods that do not tolerate it, and ends all that are terminating."""
         for pod in self._store.pods_on(name):
-            if pod.is_terminating:
-                self._pods.end(pod)
-            else:
+            if not pod.is_terminating:
                 self._evict_for(OUT_OF_SERVICE, pod, 0)
+            elif self._store.heeds_out_of_service:
+                self._pods.end(pod)
 
     def _collect_orphans(self, name: str) -> None:
         """A new node may have taken the name meanwhile."""

@@ -10,6 +10,7 @@ from muster.engines.common.mass_outage import find_mass_outage
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.eviction import is_mirror
 from muster.engines.kubernetes.controllers.machine_config_operator import NodeUpdate
+from muster.engines.kubernetes.controllers.machine_controller import skips_missing_node
 from muster.engines.kubernetes.messages.nodes import NOT_READY
 from muster.engines.kubernetes.objects.machine import DeletionStage, Machine
 from muster.engines.kubernetes.objects.node import OUT_OF_SERVICE, Node
@@ -17,6 +18,7 @@ from muster.engines.kubernetes.objects.node_conditions import pressure_of, probl
 from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.rules.context import RuleContext
 from muster.engines.kubernetes.rules.node_remediation import remedy_while_remediated
+from muster.engines.kubernetes.version_differences import Quirk
 from muster.grouping import group_by, group_by_each
 from muster.model.finding import Certainty, Finding, Remedy, Severity, Unknown
 from muster.model.rule import Fault, Rule, rule
@@ -26,7 +28,6 @@ from muster.text.wording import counted, format_duration, listed, shell
 
 ORDER = 10
 _EXPIRED = "client-csr-existing-node"
-_FENCING_ADVICE = f"Only once its machine is known to be off, delete the Node or taint it {OUT_OF_SERVICE}."
 
 
 @rule("superseded-node", Severity.WARNING, about=["node", "upgrade"])
@@ -102,7 +103,7 @@ def node_not_ready(context: RuleContext) -> Iterator[Fault | Unknown]:
             continue
         if node.is_silent:
             summary = f"Its kubelet has been silent for {format_duration(down)}."
-            advice = f"Bring the machine or its kubelet back. {_FENCING_ADVICE}"
+            advice = f"Bring the machine or its kubelet back. {_fencing_advice(node, context)}"
         else:
             summary = f"Its kubelet has reported for {format_duration(down)} that it is not ready."
             ready = node.condition("Ready")
@@ -235,7 +236,7 @@ def pods_terminating_on_silent_node(context: RuleContext) -> Iterator[Fault]:
             ),
             remedy_while_remediated(node, context)
             or _remedy(
-                f"{_FENCING_ADVICE} Forcing sooner risks two writers on one volume.",
+                f"{_fencing_advice(node, context)} Forcing sooner risks two writers on one volume.",
                 node,
                 cluster,
                 shell("kubectl", "get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}"),
@@ -251,6 +252,17 @@ def _remedy(advice: str, node: Node, cluster: Cluster, confirm: str) -> Remedy:
     if not (is_stuck and node.is_silent):
         return Remedy(advice, confirm=confirm)
     return Remedy(f"{advice} {unless_machine_is_off(node.name)}", shell("muster", "fix", node.subject), confirm)
+
+
+def _fencing_advice(node: Node, context: RuleContext) -> str:
+    advice = "Only once its machine is known to be off, delete the Node"
+    if Quirk.IGNORES_OUT_OF_SERVICE not in context.cluster.quirks:
+        return f"{advice} or taint it {OUT_OF_SERVICE}."
+    deleting = (machine for machine in context.cluster.machines_of.get(node.name, ()) if machine.is_deleting)
+    is_held = any(
+        isinstance(machine, Machine) and not skips_missing_node(context.release, machine) for machine in deleting
+    )
+    return f"{advice}, and then skip the drain of its Machine." if is_held else f"{advice}."
 
 
 def _overdue(pod: Pod, cluster: Cluster) -> timedelta:

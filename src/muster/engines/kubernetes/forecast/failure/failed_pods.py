@@ -12,7 +12,7 @@ from msgspec import structs
 
 from muster.engines.common.node_bitset import NodeSet, node_set
 from muster.engines.kubernetes.admission.answers import PodChanges
-from muster.engines.kubernetes.controllers.eviction import is_skipped_by_drain, why_stuck_terminating
+from muster.engines.kubernetes.controllers.eviction import is_out_of_service, is_skipped_by_drain, why_stuck_terminating
 from muster.engines.kubernetes.controllers.node_failure import (
     NOT_READY,
     UNREACHABLE,
@@ -20,7 +20,6 @@ from muster.engines.kubernetes.controllers.node_failure import (
     TaintTime,
     attached_claims,
     detach_time,
-    is_out_of_service,
     seconds_until_evicted,
     stays_terminating,
     waits_for_failed_pod,
@@ -88,7 +87,7 @@ class FailedPods:
     def _evict_from(self, node: Node, time: TaintTime | str, standstill: str | None) -> None:
         state = self.state
         is_dead = node.name in self.names or node.name in state.kubelets.dead
-        is_fenced = is_out_of_service(node)
+        is_fenced = is_out_of_service(node, state.cluster)
         for pod in state.cluster.pods_on.get(node.name, ()):
             if pod.is_finished:
                 continue
@@ -106,7 +105,7 @@ class FailedPods:
                 self._kept[evicted] = when
                 continue
             self.deleted[evicted] = when
-            if not (is_dead and stays_terminating(pod, node)) and not _has_lasting_finalizer(state, pod):
+            if not (is_dead and stays_terminating(pod, node, state.cluster)) and not _has_lasting_finalizer(state, pod):
                 self.gone.add(evicted)
 
     def _eviction(self, tolerated: int | None, time: TaintTime | str) -> Duration | str:
@@ -182,10 +181,10 @@ class FailedPods:
         if evicted not in self.gone:
             why = f"stays attached to {pod.spec.node_name} while the old pod is Terminating there"
             self.unattachable[evicted] = f"Its replacement cannot start: the volume of claim {claim} {why}."
-        return detach_time(state.cluster.node_named[pod.spec.node_name])
+        return detach_time(state.cluster.node_named[pod.spec.node_name], state.cluster)
 
     def _is_fenced(self, pod: Pod) -> bool:
-        return is_out_of_service(self.state.cluster.node_named[pod.spec.node_name])
+        return is_out_of_service(self.state.cluster.node_named[pod.spec.node_name], self.state.cluster)
 
 
 def _has_lasting_finalizer(state: SimulationState, pod: Pod) -> bool:

@@ -19,7 +19,8 @@ from msgspec import structs
 from muster.engines.common.node_bitset import NodeSet, first, members, node_set
 from muster.engines.kubernetes.admission.answers import PodChanges
 from muster.engines.kubernetes.cluster import Cluster
-from muster.engines.kubernetes.controllers.node_failure import UNREACHABLE, is_out_of_service, seconds_until_evicted
+from muster.engines.kubernetes.controllers.eviction import is_out_of_service
+from muster.engines.kubernetes.controllers.node_failure import UNREACHABLE, seconds_until_evicted
 from muster.engines.kubernetes.controllers.node_pools import READY, is_control_plane
 from muster.engines.kubernetes.controllers.replacement_pods import new_replicas
 from muster.engines.kubernetes.controllers.workloads import Owners
@@ -45,6 +46,7 @@ from muster.engines.kubernetes.scheduler.node_filters import is_condition_taint
 from muster.engines.kubernetes.scheduler.objections import Cause, rejected_nodes
 from muster.engines.kubernetes.scheduler.pod_info import PodInfo
 from muster.engines.kubernetes.scheduler.resource_filters import free_capacity
+from muster.engines.kubernetes.version_differences import Quirk
 from muster.grouping import group_by
 from muster.model.forecast import AFTER_FAILURE, Forecast
 from muster.model.forecaster import is_large_failure
@@ -169,12 +171,18 @@ class FailureChanges:
 
     def _out_of_service(self) -> Iterator[_Change]:
         """The taint evicts at once, ends Terminating pods and detaches their volumes."""
-        failed, names = self._failed, self._forecast.nodes
+        failed, names, cluster = self._failed, self._forecast.nodes, self._cluster
+        if Quirk.IGNORES_OUT_OF_SERVICE in cluster.quirks:
+            return
         is_stopped = self._forecast.quorum and not self._forecast.quorum.holds
         lingers = any(pod not in failed.gone for pod in self._short if pod not in failed.replaced) or any(
             pod in failed.unattachable or pod.pod.spec.affinity.pod_anti_affinity.required for pod in self._short
         )
-        if lingers and not is_stopped and not all(is_out_of_service(self._cluster.node_named[name]) for name in names):
+        if (
+            lingers
+            and not is_stopped
+            and not all(is_out_of_service(cluster.node_named[name], cluster) for name in names)
+        ):
             which = f"{names[0]} is surely off, taint it" if len(names) == 1 else "the nodes are surely off, taint them"
             yield _Change(f"once {which} {OUT_OF_SERVICE}", partial(with_out_of_service_taints, names=set(names)))
 
