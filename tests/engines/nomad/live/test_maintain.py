@@ -5,6 +5,7 @@ import pytest
 from tests.engines.nomad.live.muster_user import MusterUser, counting, deploy, homes, running, service, system_job
 from tests.labs.nomad import jobs
 from tests.labs.nomad.lab import Lab
+from tests.operations.real_conditions import maintain_unattended
 
 pytestmark = pytest.mark.nomad
 
@@ -25,3 +26,18 @@ def test_blocked_allocations_return_to_their_own_nodes_before_the_next_wave():
         for alloc in running(lab, database):
             assert alloc["ID"] != before[alloc["Name"]]["ID"]
             assert alloc["NodeName"] == before[alloc["Name"]]["NodeName"]
+
+
+def test_nothing_is_cordoned_outside_the_window_or_while_a_gate_fails(tmp_path):
+    with Lab() as lab:
+        lab.add_client("a")
+        journal = tmp_path / "journal"
+        operator = MusterUser(lab, "--state", journal)
+        maintain_unattended(
+            operator,
+            journal,
+            operator.running,
+            "a",
+            tmp_path,
+            lambda: lab.get("/v1/nodes")[0]["SchedulingEligibility"] != "eligible",
+        )

@@ -1,12 +1,14 @@
 """On a real control plane, `maintain` needs no `--accept` for pods that wait for their own node."""
 
 import signal
+from contextlib import nullcontext
 
 import pytest
 
 from tests.engines.kubernetes.builders import claim_spec, storage_class, volume
 from tests.engines.kubernetes.live.operations.fleets import is_cordoned, serving
 from tests.labs.kubernetes import incidents, objects
+from tests.operations.real_conditions import maintain_unattended
 
 pytestmark = pytest.mark.kubernetes
 
@@ -38,3 +40,16 @@ def test_pods_that_run_one_to_a_host_or_on_local_volumes_come_back_before_the_ne
     assert min(counts) == 2
     assert (serving(lab, "db"), serving(lab, "router")) == (WORKERS, WORKERS)
     assert not any(is_cordoned(lab, node) for node in WORKERS)
+
+
+def test_nothing_is_cordoned_outside_the_window_or_while_a_gate_fails(lab, operator, tmp_path):
+    incidents.add_machine_set(lab, "workers", WORKERS)
+    node, journal = WORKERS[0], tmp_path / "journal"
+    maintain_unattended(
+        operator,
+        journal,
+        lambda *words: nullcontext(operator.start(*words)),
+        node,
+        tmp_path,
+        lambda: is_cordoned(lab, node),
+    )
