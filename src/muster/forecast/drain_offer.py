@@ -5,19 +5,20 @@ other controllers, and each workload's last ready replica, so it can refuse node
 therefore decided by the code that decides the operation's plan (`safety_checks`), and not from the verdict.
 
 Every command that is offered would begin. One that takes a risk is offered only as a rehearsal. None is offered for a
-drain that would begin and might never end.
+drain that would begin and might not finish.
 """
 
 from collections.abc import Iterator, Sequence
 
 from muster.forecast.operation_view import OperationView, is_locked_by_another
 from muster.forecast.safety_checks import Risk, busy_refusals, forecast_with_risks, max_out_refusals, pools_of
-from muster.model.accepted_risks import acceptance_of
+from muster.model.accepted_risks import DATA_RISK, acceptance_of
 from muster.model.drain_offer import DrainOffer, OfferedCommand
 from muster.model.observation import NodeState
 from muster.text.wording import listed, muster_command
 
-_MAY_NOT_END = ("hang", "deadline", "unknown")
+_ONLY_COSTS = ("short", "lost", DATA_RISK)
+"""The drain ends despite these. Any other risk can hold or stop it, even once it is accepted."""
 _MOST_ACCEPTED, _MOST_NAMED = 10, 100
 """Nobody reads a longer command before running it."""
 
@@ -58,7 +59,7 @@ def _taken_by_others(seen: OperationView, nodes: Sequence[NodeState]) -> list[st
 def _accept_flags(risks: Sequence[Risk]) -> Sequence[str] | None:
     """None unless flags would get the drain through."""
     accepted = dict.fromkeys(acceptance_of(risk.name, risk.subject) for risk in risks)
-    if len(accepted) > _MOST_ACCEPTED or any(risk.only_way_out or risk.name in _MAY_NOT_END for risk in risks):
+    if len(accepted) > _MOST_ACCEPTED or any(risk.name not in _ONLY_COSTS for risk in risks):
         return None
     return [word for acceptance in accepted for word in ("--accept", acceptance)]
 
