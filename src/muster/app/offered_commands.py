@@ -1,9 +1,10 @@
 """Where answers offer commands. Each gets the options of the answer's source: `text/source_options.py` says why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from muster.model.diagnosis import Diagnosis
 from muster.model.drain_offer import DrainOffer
@@ -11,10 +12,30 @@ from muster.model.finding import Finding, Unknown
 from muster.model.forecast import Forecast, Prediction, WavePlan
 from muster.model.journal import OperationRecord
 from muster.model.placement import Placement
+from muster.model.what_if import WhatIf
 from muster.text.source_options import SourceOptions
+from muster.text.wording import muster_command
 
 if TYPE_CHECKING:
     from muster.operations.runner import Proposal
+
+
+def forecast_command(source: SourceOptions, what_if: WhatIf) -> str:
+    """The command that asks this."""
+    return source.added_to(muster_command("forecast", *_options_of(what_if), on=what_if.nodes))
+
+
+def _options_of(what_if: WhatIf) -> Iterator[str]:
+    """Each field but the nodes is an option of the same name."""
+    for field in fields(what_if):
+        if field.name == "nodes" or (value := getattr(what_if, field.name)) == field.default:
+            continue
+        yield "--" + field.name.replace("_", "-")
+        if isinstance(value, timedelta):
+            minutes, rest = divmod(value.total_seconds(), 60)
+            yield f"{value.total_seconds():.10g}s" if rest else f"{minutes:.0f}m"
+        elif value is not True:
+            yield "none" if value is None else str(value)
 
 
 def diagnosis_for(source: SourceOptions, diagnosis: Diagnosis) -> Diagnosis:

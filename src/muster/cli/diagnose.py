@@ -91,9 +91,14 @@ def check(
     shown = without_old_findings(unfiltered) if only_new else unfiltered
     diagnosis = filter_findings(shown, filters, lambda: snapshot.cluster_view(app_context.thresholds).workloads)
     if html:
-        from muster.report.html.rendering import check_report
+        from muster.report.html.question import CheckOptions, check_question
+        from muster.report.html.reports import check_report
 
-        page = check_report(diagnosis, unfiltered, snapshot.cluster_view(app_context.thresholds))
+        options = CheckOptions(
+            namespaces=namespaces, selector=selector, codes=codes, severity=Severity(severity), only_new=only_new
+        )
+        question = check_question(app_context, options, diagnosis)
+        page = check_report(question, diagnosis, unfiltered, snapshot.cluster_view(app_context.thresholds))
         write_html_report(html, page, source.inputs)
     write = partial(write_check, with_risks=bool(codes) or fail_on == "info")
     show(diagnosis_json(diagnosis) if as_json else render_page(write, diagnosis, verbose=verbose))

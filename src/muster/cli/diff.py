@@ -43,8 +43,10 @@ def diff(source: ClusterSource, old: str, new: str | None, html: Path | None, as
     with progress_bar("Forecasting") as progress:
         difference = source.app_context().diff(before, after, progress)
     if html:
-        from muster.report.html.rendering import diff_report
+        from muster.report.html.question import diff_question
+        from muster.report.html.reports import diff_report
 
-        write_html_report(html, diff_report(difference), [old, *source.inputs])
+        question = diff_question(source.app_context(), difference.engine, old)
+        write_html_report(html, diff_report(question, difference), [old, *source.inputs])
     show(difference_json(difference) if as_json else render_page(write_difference, difference, verbose=verbose))
     sys.exit(difference.exit_code)

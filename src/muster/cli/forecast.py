@@ -18,7 +18,7 @@ selector_option = click.option("-l", "--selector", metavar="LABELS", help="Pick 
 @click.argument("nodes", nargs=-1, metavar="[NODE]...")
 @selector_option
 @click.option("--each", is_flag=True, help="Forecast every node alone, or every one that is picked, and rank them.")
-@click.option("--by", metavar="KEY", help="With --each: each zone, datacenter, pool or value of a label.")
+@click.option("--by", metavar="KEY", help="With --each: each zone, datacenter, pool or label value. Or one: zone=a.")
 @click.option("--fail", is_flag=True, help="Suppose that the nodes die, with no drain.")
 @click.option("--rolling", is_flag=True, help="Would `maintain` get through these nodes, or all, wave by wave?")
 @click.option("--spare", is_flag=True, help="Which of these nodes, or of all, could be removed for good?")
@@ -41,14 +41,14 @@ def forecast(source: ClusterSource, html: Path | None, as_json: bool, verbose: b
     is_of_fleet = options["rolling"] or options["spare"]
     if options["spare"] and any(options[name] for name in ("each", "fail", "rolling", "add_nodes", "ignore_system")):
         raise click.UsageError("--spare cannot go with --each, --fail, --rolling, --add-nodes or --ignore-system.")
-    if not (options["nodes"] or options["each"] or is_of_fleet or options["selector"] is not None):
+    if not (options["nodes"] or options["each"] or is_of_fleet or options["by"] or options["selector"] is not None):
         raise click.UsageError("Name the nodes, or give --selector or --each.")
     if options["rolling"] and (options["each"] or options["fail"] or options["ignore_system"]):
         raise click.UsageError("--rolling cannot go with --each, --fail or --ignore-system.")
     if options["fail"] and options["ignore_system"]:
         raise click.UsageError("--fail cannot go with --ignore-system, which is an option of a drain.")
-    if options["by"] is not None and not options["each"]:
-        raise click.UsageError("--by goes with --each.")
+    if options["by"] is not None and options["each"] == ("=" in options["by"]):
+        raise click.UsageError("--by goes with --each. Without --each, give it one group, as in --by zone=a.")
     if (options["add_nodes"] is None) != (options["like"] is None):
         raise click.UsageError("--add-nodes and --like go together.")
     from muster.forecast.prediction import predict_moves
@@ -67,18 +67,20 @@ def forecast(source: ClusterSource, html: Path | None, as_json: bool, verbose: b
     with progress_bar("Forecasting") as progress:
         prediction = supposed.predicted(app_context.forecast(snapshot, what_if, progress))
     if html:
-        from muster.report.html.rendering import drain_report, each_report, rolling_report, spare_report
+        from muster.report.html.question import forecast_question
+        from muster.report.html.reports import drain_report, each_report, rolling_report, spare_report
 
+        question = forecast_question(app_context, what_if, prediction)
         caption = f"{supposed.caption} {what_if.caption}".strip()
         if prediction.spare:
-            page = spare_report(prediction, prediction.spare, caption)
+            page = spare_report(question, prediction, caption)
         elif what_if.each:
-            page = each_report(prediction, snapshot.cluster_view(thresholds), caption)
+            page = each_report(question, prediction, snapshot.cluster_view(thresholds), caption)
         elif what_if.rolling:
-            page = rolling_report(prediction, caption)
+            page = rolling_report(question, prediction, caption)
         else:
             moves = () if what_if.fail else predict_moves(snapshot, what_if, thresholds)
-            page = drain_report(prediction, moves, caption)
+            page = drain_report(question, prediction, moves, caption)
         write_html_report(html, page, source.inputs)
     writers = ((what_if.each, write_each), (what_if.rolling, write_rolling), (what_if.spare, write_spare))
     write = next((writer for is_asked, writer in writers if is_asked), write_together)

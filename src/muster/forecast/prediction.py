@@ -18,9 +18,9 @@ from muster.model.snapshot import Snapshot
 from muster.model.thresholds import Thresholds
 from muster.model.what_if import WhatIf
 from muster.text.label_selectors import excluded_by
-from muster.text.wording import quoted
+from muster.text.wording import listed, quoted
 
-_NO_GROUP = "(none)"
+NO_GROUP = "(none)"
 
 
 def predict(
@@ -58,7 +58,9 @@ def predict(
         forecasts = [whole]
     else:
         together = disrupt(nodes)
-        forecasts = [structs.replace(together, ways_out=ways_out(forecaster, together))]
+        # The name is for a whole group, and not for those of its nodes that were picked.
+        group = None if what_if.nodes or what_if.selector else what_if.group
+        forecasts = [structs.replace(together, group=group, ways_out=ways_out(forecaster, together))]
         if not what_if.fail and (len(nodes) > 1 or what_if.selector is not None):
             order = plan_waves(forecaster, nodes, WaveRules(forecaster.pools), progress=progress).plan
     unknown = tuple(dict.fromkeys(fact for forecast in forecasts for fact in forecast.unknown))
@@ -68,7 +70,7 @@ def predict(
         read=snapshot.read,
         unknown=(unread, *unknown) if unread and unread not in unknown else unknown,
         forecasts=tuple(forecasts),
-        by=what_if.by,
+        by=what_if.group_key,
         order=order,
         spare=spare,
     )
@@ -84,6 +86,8 @@ def _prepare(snapshot: Snapshot, what_if: WhatIf, thresholds: Thresholds) -> tup
     """The supposed cluster and the nodes to drain. Those are picked from the real cluster, never from added nodes."""
     real = snapshot.forecaster(what_if.drain_options, thresholds)
     nodes = choose_nodes(real, what_if.nodes, what_if.selector, anonymised=snapshot.withheld.names)
+    if what_if.group_key and what_if.group is not None:
+        nodes = _members(real, nodes or sorted(real.pools), what_if.group_key, what_if.group)
     if not (nodes or what_if.each or what_if.rolling or what_if.spare):
         raise InputError("There is nothing to forecast: name nodes, give a selector, or ask for each node.")
     return real.supposing(what_if), nodes or sorted(real.pools)
@@ -94,7 +98,16 @@ def _groups(forecaster: Forecaster, nodes: Sequence[str], key: str) -> Mapping[s
     values = forecaster.grouped_by(key)
     if nodes and not any(node in values for node in nodes):
         raise InputError(f"No node has a {quoted(key)} to group by. Give zone, datacenter, pool or a label's key.")
-    return group_by(nodes, lambda node: values.get(node, _NO_GROUP))
+    return group_by(nodes, lambda node: values.get(node, NO_GROUP))
+
+
+def _members(forecaster: Forecaster, nodes: Sequence[str], key: str, value: str) -> list[str]:
+    values = forecaster.grouped_by(key)
+    if not (members := [node for node in nodes if values.get(node, NO_GROUP) == value]):
+        known = sorted({values[node] for node in nodes if node in values})
+        hint = f" They have {listed(known, 6)}." if known and key in ("zone", "datacenter", "pool") else ""
+        raise InputError(f"None of the nodes has the {key} {quoted(value)}.{hint}")
+    return members
 
 
 def choose_nodes(

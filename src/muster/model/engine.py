@@ -90,6 +90,9 @@ class Engine(Protocol):
     def configured_by(self, connection: ConnectionOptions) -> str | None:
         """The flag, variable or file that points at a cluster of this engine, if any does."""
 
+    def address(self, connection: ConnectionOptions) -> str:
+        """Of the live cluster, without credentials."""
+
     def reader(self) -> SnapshotBuilder: ...
 
     def knows_layout(self, text: TextFile) -> bool:

@@ -34,7 +34,9 @@ class WhatIf(Struct, frozen=True, kw_only=True):
     each: bool = False
     """Drain each of them alone. If none is picked, each node of the cluster."""
     by: str | None = None
-    """With `each`, take together the nodes that have one value of this key: `zone`, `datacenter`, `pool` or a label."""
+    """With `each`, take together the nodes that have one value of this key: `zone`, `datacenter`, `pool` or a label.
+
+    Without `each` it is `KEY=VALUE`, and picks that one group."""
     fail: bool = False
     """The nodes die, and are not drained."""
     rolling: bool = False
@@ -52,8 +54,8 @@ class WhatIf(Struct, frozen=True, kw_only=True):
             raise InputError(f"add_nodes is {self.add_nodes}. Give a number from 1 to {_MAX_ADDED_NODES:,}.")
         if bool(self.add_nodes) != (self.like is not None):
             raise InputError("add_nodes and like go together.")
-        if self.by is not None and not (self.each and self.by.strip()):
-            raise InputError("by takes a key, such as zone, and goes with each.")
+        if self.by is not None and not (self.group_key and self.each == (self.group is None)):
+            raise InputError("by takes a key, such as zone, and goes with each. Without each, give one group: zone=a.")
         if self.rolling and (self.each or self.fail or self.ignore_system):
             raise InputError("rolling cannot go with each, fail or ignore_system.")
         if self.spare and (self.each or self.fail or self.rolling or self.add_nodes or self.ignore_system):
@@ -62,6 +64,14 @@ class WhatIf(Struct, frozen=True, kw_only=True):
             raise InputError("fail cannot go with ignore_system, which is an option of a drain.")
         if self.deadline is not None and self.deadline <= timedelta(0):
             raise InputError("Give a deadline above zero, or None.")
+
+    @property
+    def group_key(self) -> str | None:
+        return self.by and self.by.partition("=")[0].strip()
+
+    @property
+    def group(self) -> str | None:
+        return self.by.partition("=")[2] if self.by and "=" in self.by else None
 
     @property
     def disruption(self) -> Disruption:

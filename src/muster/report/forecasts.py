@@ -139,7 +139,7 @@ def _write_ranking(page: TerminalPage, prediction: Prediction) -> None:
     page.first_few([assumption.summary for assumption in everywhere], _LINES_PER_KIND, "Assumes: ")
     if by_verdict.keys() != {Verdict.SAFE}:
         page.gap()
-        how = "Pick one with --selector" if prediction.by else "Name a node"
+        how = f"Give --by {prediction.by}=NAME" if prediction.by else "Name a node"
         page.paragraph(f"{how} instead of --each to see its forecast in full, with the way out.")
 
 
@@ -164,6 +164,14 @@ def _row(forecast: Forecast) -> list[str]:
         counts.insert(0, len(forecast.nodes))
     name = forecast.group or forecast.nodes[0]
     return [name, _WORDS[forecast.verdict], *map(str, counts), next(verdict_reasons(forecast), "")]
+
+
+def counts_of(forecast: Forecast) -> str:
+    """A row of the ranking, as a sentence."""
+    if forecast.disruption is not Disruption.FAILURE:
+        return f"{counted(forecast.moves, 'replica moves', 'replicas move')}."
+    parts = [f"{counted(len(forecast.down), 'workload')} down", f"{counted(forecast.moves, 'replica')} back"]
+    return ", ".join([*parts, f"{forecast.missing:,} missing"]) + "."
 
 
 def headline(forecast: Forecast) -> str:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from muster.grouping import group_by
 from muster.model.finding import Severity
-from muster.model.forecast import Blocker, Forecast, ForecastWarning, Prediction, Verdict, WavePlan
+from muster.model.forecast import Blocker, Forecast, Prediction, Verdict, WavePlan
 from muster.report.findings import write_unknown
 from muster.report.forecasts import VERDICT_COLOURS, order_note, write_remarks, write_waves
 from muster.report.terminal_page import TerminalPage
@@ -23,7 +25,7 @@ def write_rolling(page: TerminalPage, prediction: Prediction) -> None:
     for alike in group_by(order.blockers, attrgetter("code")).values():
         _write_blockers(page, alike)
     page.gap()
-    write_remarks(page, other_warnings(forecast), forecast.assumes)
+    write_remarks(page, without_blockers(forecast).warnings, forecast.assumes)
     if order.waves:
         page.gap()
         page.paragraph(waves_heading(order) + ":", bold=True)
@@ -49,9 +51,10 @@ def _write_blockers(page: TerminalPage, blockers: Sequence[Blocker]) -> None:
         page.paragraph(f"{subjects} ({rest[0].code}), on {counted(len(nodes), 'node')}. -v shows each.", "  Also:    ")
 
 
-def other_warnings(forecast: Forecast) -> tuple[ForecastWarning, ...]:
-    """The rest are among the blockers."""
-    return tuple(warning for warning in forecast.warnings if warning.severity is Severity.WARNING)
+def without_blockers(forecast: Forecast) -> Forecast:
+    """What is left to say once the blockers are shown."""
+    warnings = tuple(warning for warning in forecast.warnings if warning.severity is Severity.WARNING)
+    return replace(forecast, stuck=(), unplaced=(), lost=(), warnings=warnings)
 
 
 def blocker_summary(blocker: Blocker) -> str:

@@ -86,7 +86,7 @@ class SourceOptions(Struct, frozen=True, kw_only=True):
             ("--context", self.context),
             ("--region", self.region),
             *(("--with", path) for path in files),
-            *(("--var", _without_secret(given)) for given in self.var if files or verb == "why"),
+            *(("--var", without_secret_value(given)) for given in self.var if files or verb == "why"),
             *(("--var-file", path) for path in self.var_file if self.paths or files or verb == "why"),
             ("--state", None if verb in ("forecast", "diff", "snapshot") else self.state),
             ("--config", None if verb == "snapshot" else self.config),
@@ -101,6 +101,6 @@ def _has(words: list[str], option: tuple[str, ...]) -> bool:
     return option[0] in words
 
 
-def _without_secret(assignment: str) -> str:
+def without_secret_value(assignment: str) -> str:
     name, _, value = assignment.partition("=")
     return f"{name}=VALUE" if is_secret(name, value) else assignment

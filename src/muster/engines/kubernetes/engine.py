@@ -52,6 +52,13 @@ def rules() -> tuple[Rule[Any], ...]:
     return (*registry.rules(), *RULES_OF_MESSAGES, *SKEW_RULES)
 
 
+def address(connection: ConnectionOptions) -> str:
+    from muster.engines.kubernetes.live import kubeconfig
+    from muster.transport.http_errors import without_credentials
+
+    return without_credentials(kubeconfig.find_server(connection).url)
+
+
 def configured_by(connection: ConnectionOptions) -> str | None:
     from muster.engines.kubernetes.live import kubeconfig
 

@@ -50,6 +50,14 @@ def knows_layout(text: TextFile) -> bool:
     return is_agent_log(text.origin, text.text) or PasteReader().add(text.text, may_be_a_message=False)
 
 
+def address(connection: ConnectionOptions) -> str:
+    from muster.engines.nomad.live.agent_connection import server_of
+    from muster.transport.http_errors import without_credentials
+
+    region = connection.region or connection.environ.get("NOMAD_REGION")
+    return without_credentials(server_of(connection).url) + (f", region {region}" if region else "")
+
+
 def configured_by(connection: ConnectionOptions) -> str | None:
     return next((name for name in ("NOMAD_ADDR", "NOMAD_TOKEN") if connection.environ.get(name)), None)
 

@@ -11,25 +11,15 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from muster.app.engine_registry import catalogue
-from muster.model.cluster_view import ClusterView
-from muster.model.diagnosis import Diagnosis
-from muster.model.difference import Difference
 from muster.model.finding import Finding
 from muster.model.finding_history import RecordedFault
-from muster.model.forecast import Disruption, Prediction, ReplicaMove
-from muster.model.spare import SpareNodes
-from muster.report import diagnosis, differences, forecasts, operations, placements, rolling, sets
+from muster.report import diagnosis, forecasts, operations, placements, rolling, sets
 from muster.report.grouping import by_cause, by_need, by_reason
 from muster.report.html import badges, navigation
-from muster.report.html.drain_diagram import drain_diagram_of
-from muster.report.html.fleet_health import cluster_troubles, fleet_health
 from muster.report.html.navigation import Freshness
-from muster.report.html.node_map import MapQuery, drain_tiles, health_tiles, node_map
 from muster.report.html.tables import grid_of
-from muster.report.html.workload_list import findings_by_workload, workload_rows
 from muster.report.spare import spare_headline
 from muster.text import wording
 from muster.text.escaping import escape_controls
@@ -39,7 +29,7 @@ ASSETS = {"muster.css": "text/css", "muster.js": "text/javascript", **dict.fromk
 _ONLY_IF_FRESH = re.compile(r'<span data-stale="([^"]*)">[^<]*</span>')
 """What `parts.if_fresh` writes. live.js makes the same change when the server stops answering."""
 _PARTS = {
-    "muster.css": ("theme.css", "layout.css", "figures.css", "search.css"),
+    "muster.css": ("theme.css", "layout.css", "figures.css", "search.css", "print.css"),
     "muster.js": ("controls.js", "selection.js", "live.js"),
 }
 _DRAWN = ContextVar[Freshness]("drawn")
@@ -132,6 +122,9 @@ def _environment(stands_alone: bool) -> Environment:
         "what_was_ranked": forecasts.what_was_ranked,
         "seconds_in_words": wording.seconds_in_words,
         "time_taken": forecasts.time_taken,
+        "counts_of": forecasts.counts_of,
+        "verdict_reasons": forecasts.verdict_reasons,
+        "spare_headline": spare_headline,
         "why_in_no_wave": forecasts.why_in_no_wave,
         "placement_headline": placements.verdict,
         "grid_of": grid_of,
@@ -140,47 +133,6 @@ def _environment(stands_alone: bool) -> Environment:
         "kind_of": operations.kind_of,
         "subjects_of": operations.subjects_of,
     }
-    environment.globals.update(functions, badges=badges, stands_alone=stands_alone)
+    environment.globals.update(functions, badges=badges, rolling=rolling, stands_alone=stands_alone)
     environment.filters["number"] = "{:,}".format
     return environment
-
-
-def check_report(shown: Diagnosis, unfiltered: Diagnosis, view: ClusterView) -> str:
-    """The map shows the `unfiltered` findings: a filter must not make a node look healthy."""
-    nodes = node_map(health_tiles(view.nodes, unfiltered), MapQuery())
-    workloads = workload_rows(view, findings_by_workload(view, shown.findings))
-    health = fleet_health(shown, cluster_troubles(shown, view, workloads))
-    return _report("check_report", shown, diagnosis=shown, health=health, map=nodes)
-
-
-def drain_report(prediction: Prediction, moves: Sequence[ReplicaMove], supposing: str) -> str:
-    diagram = drain_diagram_of(moves) if prediction.forecasts[0].disruption is Disruption.DRAIN else None
-    return _report("drain_report", prediction, prediction=prediction, diagram=diagram, supposing=supposing)
-
-
-def rolling_report(prediction: Prediction, supposing: str) -> str:
-    (forecast,) = prediction.forecasts
-    remarks = replace(forecast, stuck=(), unplaced=(), lost=(), warnings=rolling.other_warnings(forecast))
-    return _report(
-        "rolling_report", prediction, prediction=prediction, wording=rolling, remarks=remarks, supposing=supposing
-    )
-
-
-def each_report(prediction: Prediction, view: ClusterView, supposing: str) -> str:
-    forecast_nodes = {name: view.nodes[name] for forecast in prediction.forecasts for name in forecast.nodes}
-    tiles = drain_tiles(forecast_nodes, prediction.forecasts)
-    nodes = node_map(tiles, MapQuery(colour="drain"))
-    return _report("each_report", prediction, prediction=prediction, map=nodes, tiles=tiles, supposing=supposing)
-
-
-def diff_report(difference: Difference) -> str:
-    return _report("diff_report", difference, difference=difference, wording=differences)
-
-
-def spare_report(prediction: Prediction, spare: SpareNodes, supposing: str) -> str:
-    headline = spare_headline(spare, is_unknown=bool(prediction.unknown))
-    return _report("spare_report", prediction, prediction=prediction, headline=headline, supposing=supposing)
-
-
-def _report(template: str, answer: Diagnosis | Prediction | Difference, **values: object) -> str:
-    return render(template, Freshness(engine=answer.engine, now=answer.now), values, stands_alone=True)

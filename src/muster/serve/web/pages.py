@@ -32,6 +32,7 @@ from muster.serve.web.drains_under_way import drain_notices
 from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
 from muster.serve.web.search import absent_page, matching_nodes, search_page
 from muster.serve.web.selection import selection_in
+from muster.serve.web.what_if_pages import what_if_views
 from muster.text.wording import nearest_name, quoted
 
 TemplateAndValues: TypeAlias = tuple[str, Mapping[str, object]]
@@ -290,7 +291,7 @@ def routes(cache: SnapshotCache) -> list[Route]:
     load_templates()
     cache.prepare = warm_up
     return [
-        *(Route(path, partial(_page, cache, view)) for path, view in _VIEWS.items()),
+        *(Route(path, partial(_page, cache, view)) for path, view in (_VIEWS | what_if_views(cache)).items()),
         *(Route(f"/static/{name}", partial(_asset, name)) for name in ASSETS),
         Route("/pulse", partial(_pulse, cache)),
     ]

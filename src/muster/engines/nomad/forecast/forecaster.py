@@ -130,10 +130,11 @@ class Forecaster:
 
     def supposing(self, what_if: WhatIf) -> "Forecaster":
         grown = self if what_if.like is None else self.with_nodes(what_if.add_nodes, self.named(what_if.like))
-        return Forecaster(grown.state, by_datacenter=True) if what_if.by in ("zone", "datacenter") else grown
+        is_by_datacenter = what_if.group_key in ("zone", "datacenter")
+        return Forecaster(grown.state, by_datacenter=True) if is_by_datacenter else grown
 
     def with_nodes(self, count: int, like: str) -> "Forecaster":
-        return Forecaster(with_node_copies(self.state, count, self.state.by_name[like]))
+        return Forecaster(with_node_copies(self.state, count, self.state.by_name[like]), self.by_datacenter)
 
     def scale_up_candidates(self, forecast: Forecast) -> Sequence[str]:
         if forecast.disruption is Disruption.FAILURE:
@@ -149,7 +150,7 @@ class Forecaster:
             changes = changes_for_failure(self._failure(forecast.nodes), is_large=is_large)
         else:
             changes = suggested_changes_for(self._search(forecast.nodes))
-        return ((summary, Forecaster(state)) for summary, state in changes)
+        return ((summary, Forecaster(state, self.by_datacenter)) for summary, state in changes)
 
     @cached_property
     def _failure_state(self) -> FailureState:

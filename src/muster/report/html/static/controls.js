@@ -58,4 +58,12 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// print.css shows what is folded by itself, except in older browsers.
+addEventListener("beforeprint", () => {
+  if (CSS.supports("selector(::details-content)")) return;
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+});
+
 settleMap();
