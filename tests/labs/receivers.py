@@ -5,7 +5,7 @@ import email.policy
 import json
 import socketserver
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SECRET = "s3cr3t-t0ken"
@@ -19,10 +19,11 @@ class _WebhookHandler(BaseHTTPRequestHandler):
         server.may_answer.wait()
         if status < 300:
             server.received.append(body)
-        self.send_response(status)
-        self.send_header("Content-Length", "2")
-        self.end_headers()
-        self.wfile.write(b"ok")
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+            self.wfile.write(b"ok")
 
     def log_message(self, *_):
         pass

@@ -15,7 +15,7 @@ from muster.model.serve_event import EventLevel, ServeEvent
 EventSink: TypeAlias = Callable[[ServeEvent], None]
 """Called from any thread."""
 
-_ONLY_WATCHING = "No controller is on, so nothing is written: see [serve] in muster.toml."
+_ONLY_WATCHING = "No controller is on, so nothing is written to the cluster: see [serve] in muster.toml."
 _ONLY_RECORDING = "No controller is on, so only muster's own records are written to the cluster's store."
 
 

@@ -71,5 +71,10 @@ def test_it_is_bounded_and_says_where_it_begins(monkeypatch):
     assert timeline.read(8 * 86400, DOWN).changes == []
 
 
+def test_in_a_large_outage_only_some_nodes_keep_their_workloads():
+    nodes = Timeline().read(0, down_nodes={f"node/n{index}": ("job/a/b",) for index in range(300)}).history.down_nodes
+    assert (len(nodes), sum(len(node.workloads) for node in nodes.values())) == (300, 200)
+
+
 def test_a_clock_that_goes_back_does_not_disorder_it():
     assert Timeline().read(100).read(50, DOWN).changes == [(100, "appeared", "node/a", False)]

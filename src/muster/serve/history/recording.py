@@ -28,6 +28,7 @@ MAX_FAULTS = 10_000
 MAX_CHANGES = 5_000
 _MAX_GAPS = 200
 _MAX_IDS = 32
+_MAX_NODES_WITH_WORKLOADS = 200
 _MAX_SUMMARY = 240
 _KEPT_FOR = timedelta(days=7)
 _SHORTEST_GAP = timedelta(seconds=10)
@@ -146,7 +147,10 @@ def _down_nodes(old: FindingHistory, reading: ClusterReading, now: datetime) -> 
         nodes[subject] = DownNode(
             now if before.back_at else before.since, tuple(sorted({*before.workloads, *workloads}))
         )
-    return nodes
+    return {
+        subject: node if index < _MAX_NODES_WITH_WORKLOADS else replace(node, workloads=())
+        for index, (subject, node) in enumerate(nodes.items())
+    }
 
 
 def _bounded(history: FindingHistory) -> FindingHistory:

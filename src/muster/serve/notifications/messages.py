@@ -24,6 +24,7 @@ _TOLD_IN_FULL = 3
 _LOOK_ALIKES = str.maketrans("<>[]@*~`&", "\u2039\u203a()\uff20\u2217\u223c'\uff06")
 _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 _ADDRESS = re.compile(r"(?:://|\bwww\.|\bmailto:)\S*|\.[a-z]{2,}/\S*", re.IGNORECASE)
+_LINK_MARKS = re.compile(r"[.:](?=[a-z/])|(?<=www)\.", re.IGNORECASE)
 _VERBS = {
     OperationStatus.INTERRUPTED: "was interrupted",
     OperationStatus.STOPPED: "stopped",
@@ -61,7 +62,7 @@ class Message(Struct, frozen=True):
 def inert(text: str) -> str:
     """Apprise escapes for the format that it sends, but a webhook's reader may paste the text anywhere."""
     text = _EMPHASIS.sub("\uff3f", escape_controls(text).translate(_LOOK_ALIKES))
-    return _ADDRESS.sub(lambda address: address[0].replace(".", "(.)").replace(":", "(:)"), text)
+    return _ADDRESS.sub(lambda address: _LINK_MARKS.sub(r"(\g<0>)", address[0]), text)
 
 
 def findings_message(cluster: str, news: FindingNews) -> Message:
