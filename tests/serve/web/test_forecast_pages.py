@@ -2,12 +2,19 @@ import re
 
 import pytest
 
+from muster.model.intent import DrainIntent
+from muster.model.journal import OperationStatus
+from muster.model.note import Milestone, MilestoneReached, WaveStarted
+from muster.model.step import NodeRef
+from muster.serve.snapshot_cache import CachedOperation
 from tests.engines.kubernetes.builders import terminating
 from tests.engines.kubernetes.drain_builders import aged, cordoned
 from tests.engines.kubernetes.forecast.fleets import app
 from tests.engines.kubernetes.forecast.test_expected_pods import nodes, web
 from tests.engines.kubernetes.kubectl_json import node
 from tests.labs.kubernetes.objects import budget
+from tests.operations.journal.memory_store import record
+from tests.report.test_operation_progress import done
 from tests.serve.web.fleets import fleet, watched
 from tests.serve.web.test_pages import fill_books, text
 
@@ -54,3 +61,24 @@ def test_the_list_of_operations_says_which_journal_it_reads():
     with watched(fleet()) as (visitor, cache):
         fill_books(cache, "w1")
         assert f"From the journal in {cache.app_context.journal_path}" in text(visitor, "/operations")
+
+
+@pytest.mark.parametrize(
+    ("status", "first", "milestones", "words"),
+    [
+        ("running", cordoned("w1"), ["cleared"], "A drain of w1 by muster is under way"),
+        ("running", cordoned("w1"), ["cleared", "drained"], "muster is working on w1"),
+        ("stopped", cordoned("w1"), ["cleared"], "muster has not finished its work on w1"),
+        ("stopped", node("w1"), ["cleared"], None),
+        ("running", cordoned("w1"), ["cleared", "drained", "finished"], None),
+        ("cancelled", cordoned("w1"), ["cleared"], None),
+    ],
+)
+def test_a_node_links_to_the_operation_that_is_not_finished_with_it(status, first, milestones, words):
+    ref = NodeRef(id="1", name="w1")
+    entries = done(WaveStarted((ref,)), *(MilestoneReached(ref, Milestone(name)) for name in milestones))
+    operation = record("op1", intent=DrainIntent((ref,)), status=OperationStatus(status))
+    with watched([first, *nodes()[1:]]) as (visitor, cache):
+        cache.operations.publish([CachedOperation(operation, entries)], cache.clock())
+        page = text(visitor, "/node?name=w1")
+    assert re.search(f"{words}.*Operation op1", page) if words else "op1" not in page

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from muster.model.cluster_view import DrainUnderWay, NodeHealth
 from muster.model.journal import OperationStatus
+from muster.model.note import Milestone
 from muster.model.step import Cordon
 from muster.operations.history import History
 from muster.report.operation_progress import OperationProgress, progress_of
@@ -18,40 +19,55 @@ class DrainNotice(Struct, frozen=True):
     operation: OperationProgress | None
 
 
+class _NodeWork(Struct, frozen=True):
+    """An operation that has taken a node out, and is not finished with it."""
+
+    operation: CachedOperation
+    is_draining: bool
+
+    @property
+    def is_running(self) -> bool:
+        return self.operation.record.status is OperationStatus.RUNNING
+
+
 def drain_notices(state: CachedState, nodes: Sequence[str]) -> list[DrainNotice]:
     view, notices = state.require().cluster_view, []
-    operations = _operations_by_node(state.operations.value)
+    by_node = _work_by_node(state.operations.value)
     for node in nodes:
-        drain, operation = view.drains.get(node), operations.get(node)
-        is_running = operation is not None and operation.record.status is OperationStatus.RUNNING
+        drain, work = view.drains.get(node), by_node.get(node)
         # Somebody may have given the node back since the operation stopped.
-        if not is_running and view.nodes[node].health is NodeHealth.READY:
-            operation = None
-        if drain or operation:
-            progress = progress_of(operation.record, operation.entries) if operation else None
-            notices.append(DrainNotice(_words(node, drain, operation, is_running=is_running), progress))
+        if work and (work.is_running or view.nodes[node].health is not NodeHealth.READY):
+            progress = progress_of(work.operation.record, work.operation.entries)
+            notices.append(DrainNotice(_of_operation(node, drain, work), progress))
+        elif drain:
+            notices.append(DrainNotice(_of_drain(node, drain), None))
     return notices
 
 
-def _operations_by_node(operations: Sequence[CachedOperation]) -> Mapping[str, CachedOperation]:
-    """The newest that has taken each node out and is not finished with it. One that is running comes first."""
-    found: dict[str, CachedOperation] = {}
+def _work_by_node(operations: Sequence[CachedOperation]) -> Mapping[str, _NodeWork]:
+    """Of the newest operation, unless another is running."""
+    found = {}
     unfinished = (operation for operation in operations if not operation.record.status.has_ended)
     for operation in sorted(unfinished, key=lambda operation: operation.record.status is OperationStatus.RUNNING):
         history = History(operation.entries)
-        cordoned = history.unfinished(step.node for step in history.begun(Cordon))
-        found |= {node.name: operation for node in (*history.wave, *cordoned)}
+        for node in (*history.wave, *history.unfinished(step.node for step in history.begun(Cordon))):
+            is_draining = history.reached(node, Milestone.CLEARED) and not history.is_drained(node)
+            found[node.name] = _NodeWork(operation, is_draining)
     return found
 
 
-def _words(node: str, drain: DrainUnderWay | None, operation: CachedOperation | None, *, is_running: bool) -> str:
-    left = f", with {counted(drain.replicas, 'replica')} yet to leave" if drain else ""
-    if is_running:
-        return f"A drain of {node} by muster is under way{left}." if drain else f"muster is working on {node}."
-    if drain and drain.by not in (None, "muster"):
-        return f"A drain of {node} by {drain.by} is under way{left}."
-    if operation or drain is None:
-        return f"muster began work on {node}, and has not finished."
-    if drain.is_certain:
-        return f"A drain of {node}{' by muster' * bool(drain.by)} is under way{left}."
-    return f"A drain may be under way: {node} was cordoned a short while ago{left}."
+def _of_operation(node: str, drain: DrainUnderWay | None, work: _NodeWork) -> str:
+    if not work.is_running:
+        is_anothers = drain and drain.by not in (None, "muster")
+        return _of_drain(node, drain) if drain and is_anothers else f"muster has not finished its work on {node}."
+    if drain:
+        return _of_drain(node, DrainUnderWay("muster", drain.replicas))
+    return f"A drain of {node} by muster is under way." if work.is_draining else f"muster is working on {node}."
+
+
+def _of_drain(node: str, drain: DrainUnderWay) -> str:
+    left = f"with {counted(drain.replicas, 'replica')} yet to leave"
+    if not drain.is_certain:
+        return f"A drain may be under way: {node} was cordoned a short while ago, {left}."
+    by = f" by {drain.by}" if drain.by else ""
+    return f"A drain of {node}{by} is under way, {left}."

@@ -78,6 +78,11 @@ class ExpectedPods:
         own = self.terminating_on(nodes)
         return [pod for pod in dict.fromkeys(found) if pod not in own]
 
+    def hold_a_budget(self, awaited: Sequence[ExpectedPod], to_evict: Sequence[EvictedPod]) -> bool:
+        """Whether it needs no simulation to see that the drain waits for one of these."""
+        closed = {budget for pod in to_evict if pod.is_serving for budget in pod.budgets if not budget.spare()}
+        return any(not closed.isdisjoint(self._state.budgets.covering(pod.later.metadata)) for pod in awaited)
+
     def terminating_on(self, nodes: Collection[str]) -> frozenset[ExpectedPod]:
         """The drain of these nodes simulates them itself, unless their containers have ended."""
         running = ((pod, pod.now) for pod in self._terminating if pod.now and not pod.now.is_finished)
