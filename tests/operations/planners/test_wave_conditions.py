@@ -192,6 +192,15 @@ def test_a_wave_that_is_not_cordoned_when_the_window_closes_is_given_up(engine):
     assert (harness.maintain("a").status, harness.times(Cordon)) == (DONE, [10])
 
 
+def test_a_wave_that_misses_three_windows_in_a_row_stops_it(engine):
+    harness = Unattended(engine, (0, 1), (5, 6), (10, 11), (15, 30), gates=())
+    harness.after = lambda step: isinstance(step, SetNodeLock) and harness.let_pass(61)
+    record = harness.maintain("a")
+    assert (record.status, harness.times(WaveStarted), harness.is_untouched) == (STOPPED, [0, 5, 10], True)
+    assert "3 times in a row" in record.summary
+    assert harness.resume().status is DONE
+
+
 def test_a_wave_that_has_evicted_is_finished_by_a_resume_whatever_the_window_and_the_gates_say(engine):
     harness = Unattended(engine, (0, 1))
     harness.run_until(Evict, *harness.words("a"))

@@ -6,7 +6,7 @@ waves, with no node locked or cordoned, and only then chooses the next wave and 
 - A wave has *begun* once this process has cordoned a node of it, or any process has cleared its drain. From then on
   the window no longer matters. Nor do the gates once all is cordoned: a drained node may well be why one fails.
 - Between being chosen and beginning, a wave may wait for a lock or a replica, or be killed. If the window closes
-  meanwhile, or the operation is resumed, the wave is given up and chosen again.
+  meanwhile, or the operation is resumed, the wave is given up and chosen again. After three windows that it stops.
 - A cordon needs a *fresh* pass: by this process, for these nodes, in the last minute, and with no wait since.
 
 For example, the window closes at 06:00. The gates pass at 05:58, and the wave then waits for another operation's
@@ -23,16 +23,17 @@ from muster.model.note import Milestone, MilestoneReached, WaveDeferred, WaveSta
 from muster.model.observation import NodeState
 from muster.model.step import Cordon, NodeRef, RunGates
 from muster.model.window import Window, next_change, open_window
-from muster.operations.decision import Do, Pending, Wait, combine, do, includes_step, wait
+from muster.operations.decision import Do, Pending, Stop, Wait, combine, do, includes_step, wait
 from muster.operations.node_locks import acquire_node_locks
 from muster.operations.observed_state import ObservedState
 from muster.operations.planners.cordon_and_forecast import begin_wave, uncordon
 from muster.text.windows import describe_moment, describe_window
-from muster.text.wording import counted
+from muster.text.wording import counted, listed
 
 _PASS_LASTS = timedelta(minutes=1)
 _FIRST_RETRY = timedelta(seconds=5)
 _LONGEST_RETRY = timedelta(minutes=1)
+_MOST_WINDOWS_MISSED = 3
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,9 @@ class WaveConditions:
             lines.append(f"The first window {state} {describe_moment(change)}.")
         return lines
 
-    def begin_wave(self, seen: ObservedState, waiting: Sequence[NodeRef]) -> Pending:
+    def begin_wave(self, seen: ObservedState, waiting: Sequence[NodeRef]) -> Pending | Stop:
         if self._is_closed(seen):
-            return self._await_window(seen)
+            return _stop_if_always_held_up(seen) or self._await_window(seen)
         if retry := _await_retry(seen):
             return retry
         start = begin_wave(seen, waiting)
@@ -110,6 +111,16 @@ class WaveConditions:
 
 def _is_cleared(seen: ObservedState) -> bool:
     return any(note.milestone is Milestone.CLEARED for note in seen.history.since(WaveStarted, MilestoneReached))
+
+
+def _stop_if_always_held_up(seen: ObservedState) -> Stop | None:
+    """A window that is shorter than the deadline closes first, so the deadline alone would never end this."""
+    history = seen.history
+    given_up = history.since(MilestoneReached, WaveStarted)
+    if len(given_up) < _MOST_WINDOWS_MISSED or not history.is_from_this_run(WaveStarted):
+        return None
+    names = listed([node.name for node in given_up[-1].nodes])
+    return Stop(f"The wave of {names} was held up until its window closed, {len(given_up)} times in a row.")
 
 
 def _await_retry(seen: ObservedState) -> Wait | None:
