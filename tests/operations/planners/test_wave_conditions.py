@@ -198,6 +198,7 @@ def test_a_wave_that_misses_three_windows_in_a_row_stops_it(engine):
     record = harness.maintain("a")
     assert (record.status, harness.times(WaveStarted), harness.is_untouched) == (STOPPED, [0, 5, 10], True)
     assert "3 times in a row" in record.summary
+    harness.after = lambda step: None
     assert harness.resume().status is DONE
 
 

@@ -6,7 +6,7 @@ waves, with no node locked or cordoned, and only then chooses the next wave and 
 - A wave has *begun* once this process has cordoned a node of it, or any process has cleared its drain. From then on
   the window no longer matters. Nor do the gates once all is cordoned: a drained node may well be why one fails.
 - Between being chosen and beginning, a wave may wait for a lock or a replica, or be killed. If the window closes
-  meanwhile, or the operation is resumed, the wave is given up and chosen again. After three windows that it stops.
+  meanwhile, or the operation is resumed, the wave is given up and chosen again. Three missed windows in a row stop it.
 - A cordon needs a *fresh* pass: by this process, for these nodes, in the last minute, and with no wait since.
 
 For example, the window closes at 06:00. The gates pass at 05:58, and the wave then waits for another operation's
@@ -115,12 +115,12 @@ def _is_cleared(seen: ObservedState) -> bool:
 
 def _stop_if_always_held_up(seen: ObservedState) -> Stop | None:
     """A window that is shorter than the deadline closes first, so the deadline alone would never end this."""
-    history = seen.history
-    given_up = history.since(MilestoneReached, WaveStarted)
-    if len(given_up) < _MOST_WINDOWS_MISSED or not history.is_from_this_run(WaveStarted):
+    given_up = seen.history.since(MilestoneReached, WaveStarted)
+    in_this_run = sum(entry.at >= seen.started for entry in seen.history.entries(WaveStarted))
+    if min(len(given_up), in_this_run) < _MOST_WINDOWS_MISSED:
         return None
     names = listed([node.name for node in given_up[-1].nodes])
-    return Stop(f"The wave of {names} was held up until its window closed, {len(given_up)} times in a row.")
+    return Stop(f"The wave of {names} was held up until its window closed, {_MOST_WINDOWS_MISSED} times in a row.")
 
 
 def _await_retry(seen: ObservedState) -> Wait | None:
