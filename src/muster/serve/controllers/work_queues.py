@@ -202,7 +202,13 @@ class _WorkQueue:
     def accepts(self, work: Work, now: datetime) -> bool:
         """A work item reads the whole cluster, so one that achieved nothing is not repeated every round."""
         in_cooldown = self.cooldown_until is not None and now < self.cooldown_until
-        return not self.is_busy and not (in_cooldown and (work == self.last_tried or _is_audit(work)))
+        return not self.is_busy and not (in_cooldown and (self._has_tried(work) or _is_audit(work)))
+
+    def _has_tried(self, work: Work) -> bool:
+        """Each try at an operation changes its record."""
+        if isinstance(work, OperationRecord) and isinstance(self.last_tried, OperationRecord):
+            return work.id == self.last_tried.id
+        return work == self.last_tried
 
 
 class WorkQueues:
