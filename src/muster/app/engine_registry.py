@@ -36,10 +36,6 @@ def rehearsal_of(snapshot: Snapshot, thresholds: Thresholds) -> Rehearsal:
     return engine_named(snapshot.engine).rehearsal(snapshot, thresholds)
 
 
-def live_address(name: str, connection: ConnectionOptions) -> str:
-    return engine_named(name).address(connection)
-
-
 def pick_engine(engine: str | None, connection: ConnectionOptions) -> Engine:
     if connection.region is not None:
         # An unset variable in a script must not send a write to another region.

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from muster.engines.kubernetes.rehearsal.simulated_cluster import SimulatedCluster
 
 __all__ = [
+    "address",
     "apply",
     "codes_about",
     "configured_by",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from muster.engines.nomad.rehearsal.simulated_cluster import SimulatedCluster
 
 __all__ = [
+    "address",
     "apply",
     "codes_about",
     "configured_by",

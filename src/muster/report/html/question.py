@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from muster.app.engine_registry import live_address
+from muster.app.engine_registry import engine_named
 from muster.app.offered_commands import forecast_command
 from muster.app.wiring import Context
 from muster.model.diagnosis import Diagnosis, IgnoreRule
@@ -97,7 +97,7 @@ def _source(context: Context, engine: str) -> list[str]:
         whole = "Taken to hold the whole cluster: what is not there does not exist."
         return [*map(_path, source.paths), *([whole] if source.complete else [])]
     named = f", through the context {source.context}" if source.context else ""
-    live = f"The live cluster at {live_address(engine, context.connection)}{named}."
+    live = f"The live cluster at {engine_named(engine).address(context.connection)}{named}."
     return [live, *(["The nodes' own addresses were probed."] if source.probe else [])]
 
 

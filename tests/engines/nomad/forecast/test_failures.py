@@ -203,6 +203,14 @@ def test_servers_die_with_their_datacenter_and_not_with_its_clients_alone():
     assert "x.global and y.global" in whole.assumes[0].summary
 
 
+def test_no_way_out_of_the_loss_of_a_datacenter_forgets_that_its_servers_die():
+    cluster = forecaster(zones(east="ab", west="c"), running("web", "ab"), servers=servers("east", "east", "west"))
+    whole = cluster.supposing(WhatIf(by="datacenter=east", fail=True))
+    assert not whole.fail(["a", "b"]).quorum.holds
+    assert not whole.with_nodes(2, "c").fail(["a", "b"]).quorum.holds
+    assert "server" in ways_out(whole, whole.fail(["a", "b"]))[0].summary
+
+
 def test_a_new_leader_takes_five_minutes_to_give_up_on_a_node():
     raft = Raft(peers=tuple(RaftPeer(node=f"{name}.global", leader=name == "a") for name in "abc"))
     cluster = forecaster("abc", running("web", "ab"), servers=servers(*["dc1"] * 3, names="abc"), raft=raft)
