@@ -1,6 +1,7 @@
 """`forecast`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ def forecast(source: ClusterSource, html: Path | None, as_json: bool, verbose: b
     if (options["add_nodes"] is None) != (options["like"] is None):
         raise click.UsageError("--add-nodes and --like go together.")
     from muster.forecast.prediction import predict_moves
+    from muster.model.forecast import Verdict
     from muster.model.what_if import WhatIf
     from muster.report.as_json import prediction_json
     from muster.report.forecasts import write_each, write_together
@@ -66,6 +68,12 @@ def forecast(source: ClusterSource, html: Path | None, as_json: bool, verbose: b
     what_if = WhatIf(**options)
     with progress_bar("Forecasting") as progress:
         prediction = supposed.predicted(app_context.forecast(snapshot, what_if, progress))
+    # The terminal has said what stands in the way of a drain that is not safe, and JSON has no commands.
+    is_safe_in_words = not as_json and all(one.verdict is Verdict.SAFE for one in prediction.forecasts)
+    offer = None
+    if (html or is_safe_in_words) and what_if.is_plain_drain and not supposed.applied:
+        selector = None if what_if.nodes else what_if.selector
+        offer = app_context.drain_offer(app_context.before_drain(snapshot), prediction.forecasts[0].nodes, selector)
     if html:
         from muster.report.html.question import forecast_question
         from muster.report.html.reports import drain_report, each_report, rolling_report, spare_report
@@ -80,9 +88,10 @@ def forecast(source: ClusterSource, html: Path | None, as_json: bool, verbose: b
             page = rolling_report(question, prediction, caption)
         else:
             moves = () if what_if.fail else predict_moves(snapshot, what_if, thresholds)
-            page = drain_report(question, prediction, moves, caption)
+            page = drain_report(question, prediction, moves, caption, offer)
         write_html_report(html, page, source.inputs)
     writers = ((what_if.each, write_each), (what_if.rolling, write_rolling), (what_if.spare, write_spare))
-    write = next((writer for is_asked, writer in writers if is_asked), write_together)
+    together = partial(write_together, offer=offer if is_safe_in_words else None)
+    write = next((writer for is_asked, writer in writers if is_asked), together)
     show(prediction_json(prediction) if as_json else render_page(write, prediction, verbose=verbose))
     sys.exit(prediction.exit_code)

@@ -125,7 +125,8 @@ def forecast_rolling(
         tuple(wave.nodes for wave in waves),
         (*held.values(), *late.values()),
         blockers=(*blockers, *blockers_of(late.values(), owners)),
-        command=_maintain_command(seen.forecaster, going, what_if),
+        # No operation begins while part of the cluster is unread.
+        command=None if seen.cluster.unknowns else _maintain_command(seen.forecaster, going, what_if),
     )
     whole = _summed_up(names, list(alone.values()), waves, order.held, rules)
     unread = filter(None, (seen.forecaster.unread_nodes, *seen.cluster.unknowns))

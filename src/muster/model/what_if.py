@@ -80,6 +80,11 @@ class WhatIf(Struct, frozen=True, kw_only=True):
         return Disruption.FAILURE if self.fail else Disruption.DRAIN
 
     @property
+    def is_plain_drain(self) -> bool:
+        """Whether it is one drain of the real cluster, which `muster drain` could carry out."""
+        return not (self.each or self.fail or self.rolling or self.spare or self.add_nodes)
+
+    @property
     def drain_options(self) -> DrainOptions:
         return DrainOptions(
             deadline=self.deadline, ignore_system=self.ignore_system, for_operation=self.rolling or self.spare

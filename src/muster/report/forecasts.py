@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from muster.grouping import group_by
+from muster.model.drain_offer import DrainOffer
 from muster.model.finding import FaultSummary, Severity
 from muster.model.forecast import (
     MAY_PASS_DEADLINE,
@@ -36,12 +37,25 @@ _ROWS_PER_VERDICT = 10
 _WAVES = 8
 
 
-def write_together(page: TerminalPage, prediction: Prediction) -> None:
+def write_together(page: TerminalPage, prediction: Prediction, offer: DrainOffer | None = None) -> None:
     (forecast,) = prediction.forecasts
     _write_forecast(page, forecast)
     if prediction.order:
         _write_order(page, prediction.order)
+    if offer:
+        _write_offer(page, offer)
     write_unknown(page, prediction.unknown)
+
+
+def _write_offer(page: TerminalPage, offer: DrainOffer) -> None:
+    page.gap()
+    if offer.refusals:
+        page.paragraph("`muster drain` would refuse this:", bold=True)
+        page.first_few(offer.refusals, _LINES_PER_KIND, "  - ")
+    for offered in offer.commands:
+        if offered.purpose:
+            page.paragraph(offered.purpose)
+        page.command(offered.command, f"  {offered.label}:".ljust(12))
 
 
 def _write_forecast(page: TerminalPage, forecast: Forecast) -> None:

@@ -89,7 +89,10 @@ def journal_with_a_stopped_drain(path, files, now):
 
 
 def failure_of(command, page):
-    """An operation must finish. A `fix` may be refused where its page has said so, and how to go on."""
+    """An operation must finish, or get as far as a machine that a person must turn off.
+
+    A `fix` may be refused where its page has said so, and how to go on.
+    """
     verb, *words = shlex.split(command)[1:]
     if is_for_the_live_cluster(command):
         main.commands[verb].make_context(verb, words)
@@ -101,6 +104,8 @@ def failure_of(command, page):
         return result.output
     answer = json.loads(result.stdout)
     if "refusals" not in answer or answer["operations"][0]["status"] in ("done", "cancelled"):
+        return None
+    if verb == "retire" and "waiting for you to turn off" in answer["operations"][0]["summary"]:
         return None
     if verb == "fix" and f"{command} prints each command" in page.text and "1. " in result.stderr:
         return None
@@ -142,6 +147,21 @@ def test_a_command_finds_the_files_from_another_folder(tmp_path, monkeypatch):
         page = Page(200, visitor.get("/node?name=w1").data.decode(), "")
     monkeypatch.chdir(files)
     assert [failure_of(command, page) for command in page.commands] == [None]
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen", "count"),
+    [("healthy", "w1 w2", 2), ("healthy", "-l kubernetes.io/hostname=w1", 1), ("clients", "c1 c2", 2)],
+)
+def test_the_terminal_and_a_report_offer_the_same_commands_and_they_work(tmp_path, name, chosen, count):
+    files, now = write_fleet(tmp_path, name)
+    options = ("--from", str(files), "--complete", "--now", now.isoformat(), "--html", str(tmp_path / "report.html"))
+    printed = run(f"muster forecast {chosen} {shlex.join(options)}").stdout
+    report = Page(200, (tmp_path / "report.html").read_text(), "")
+    offered = re.findall("Rehearse: (.*)", printed)
+    assert offered == [command for command in report.commands if command.startswith("muster drain")]
+    assert [failure_of(command, report) for command in offered] == [None] * count
+    assert ("would refuse" in printed, "would refuse" in report.text) == (count > 1, count > 1)
 
 
 def test_a_node_that_only_an_operation_names_has_a_page():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from muster.model.cluster_view import ClusterView
 from muster.model.diagnosis import Diagnosis
 from muster.model.difference import Difference
+from muster.model.drain_offer import DrainOffer
 from muster.model.forecast import Disruption, Prediction, ReplicaMove, Verdict
 from muster.report import differences
 from muster.report.forecasts import verdict_reasons
@@ -25,9 +26,13 @@ def check_report(question: Question, shown: Diagnosis, unfiltered: Diagnosis, vi
     return _report("check_report", question, shown, diagnosis=shown, health=health, map=nodes)
 
 
-def drain_report(question: Question, prediction: Prediction, moves: Sequence[ReplicaMove], supposing: str) -> str:
+def drain_report(
+    question: Question, prediction: Prediction, moves: Sequence[ReplicaMove], supposing: str, offer: DrainOffer | None
+) -> str:
     diagram = drain_diagram_of(moves) if prediction.forecasts[0].disruption is Disruption.DRAIN else None
-    return _report("drain_report", question, prediction, prediction=prediction, diagram=diagram, supposing=supposing)
+    return _report(
+        "drain_report", question, prediction, prediction=prediction, diagram=diagram, supposing=supposing, offer=offer
+    )
 
 
 def rolling_report(question: Question, prediction: Prediction, supposing: str) -> str:
