@@ -92,7 +92,7 @@ def test_it_gives_the_commands_answers_and_outlives_the_api_server(lab, tmp_path
         wait_for(lambda: losses(server) == 2, "the later pod")
         # A snapshot is shown before the log tells of it.
         wait_for(lambda: {"unreadable", "readable"} <= {event["event"] for event in server.events()}, "both events")
-    assert list(tmp_path.iterdir()) == [tmp_path / "log"]
+    assert sorted(path.name.rsplit(".", 2)[-2:] for path in tmp_path.iterdir()) == [["history", "json"], ["log"]]
 
 
 def test_a_change_is_seen_without_a_list_and_a_finding_matures_by_the_servers_clock(lab, follow):

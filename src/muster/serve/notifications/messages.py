@@ -126,14 +126,18 @@ def _operation_event(record: OperationRecord, told: OperationStatus | None) -> s
     return f"{kind_of(record)} of {listed(subjects_of(record))} {verb}"
 
 
-def outage_message(cluster: str, lasted: timedelta, reason: str, incident: str) -> Message:
+def outage_message(cluster: str, lasted: timedelta, reason: str, connection: str) -> Message:
     lines = [f"For {format_duration(lasted)} muster has been unable to tell you of any fault.", reason]
-    return _message(cluster, "the cluster cannot be watched", lines, MessageType.FAILURE, [incident], [])
+    return _message(
+        cluster, "the cluster cannot be watched", lines, MessageType.FAILURE, [f"{cluster} {connection}"], []
+    )
 
 
-def outage_over_message(cluster: str, incident: str) -> Message:
+def outage_over_message(cluster: str, connection: str) -> Message:
     lines = ["Whatever changed meanwhile follows in a message of its own."]
-    return _message(cluster, "the cluster is watched again", lines, MessageType.SUCCESS, [], [incident])
+    return _message(
+        cluster, "the cluster is watched again", lines, MessageType.SUCCESS, [], [f"{cluster} {connection}"]
+    )
 
 
 def trial_message(cluster: str) -> Message:
