@@ -229,7 +229,7 @@ def workloads_that_wait(forecast: Forecast) -> list[str]:
 
 def short_meanwhile_line(subject: str, nodes: Sequence[str]) -> str:
     which = nodes[0] if len(nodes) == 1 else f"each of {listed(nodes)}"
-    return f"{subject} will run short while {which} is out. It must serve again before the next wave."
+    return f"{subject} may run short while {which} is out. It must serve again before the next wave."
 
 
 def may_leave_data(seen: OperationView, left: DataLeftWarning) -> bool:

@@ -31,7 +31,7 @@ def test_every_node_is_maintained_while_most_replicas_serve(engine):
     ended = harness.run(MaintainIntent, "abc", "true", True)
     assert (ended.status, min(ready), at_command) == (OperationStatus.DONE, 2, [2, 2, 2]), ended.summary
     assert len(harness.workload("web").ready) == 3
-    assert "/web will run short while each of a, b and c is out" in " ".join(ended.plan)
+    assert "/web may run short while each of a, b and c is out" in " ".join(ended.plan)
 
 
 @pytest.mark.parametrize("intent", [DrainIntent, RetireIntent])

@@ -1,7 +1,11 @@
 """Which pods start again once their own node is given back."""
 
+from random import Random
+
 import pytest
 
+from muster.engines.kubernetes.forecast import search
+from muster.engines.kubernetes.forecast.drain_search import DrainSearch
 from muster.model.forecast import TemporaryShortfall
 from tests.engines.kubernetes.builders import by_zone, claim, listening, of, pending, taint, volume, zoned
 from tests.engines.kubernetes.forecast.fleets import app, forecaster, workers
@@ -111,3 +115,55 @@ def test_the_next_wave_is_forecast_with_the_pod_back():
     later = forecaster(*workers(), *on_local_volumes()).after(["w1"])
     (shortfall,) = later.drain(["w2"], gives_back=True).unplaced
     assert isinstance(shortfall, TemporaryShortfall)
+
+
+def crowded_cluster(dice):
+    """Little room, and pods on w1 that can or cannot wait, some of which would not fit it again."""
+    items = zoned(w1="a", w2="a", w3="b", w4="b")
+    for host in ("w2", "w3", "w4"):
+        items += app(f"on-{host}", host, cpu=dice.choice(["1500m", "2", "2500m"]))
+    for name in ("web", "api", "db"):
+        hosts = ["w1"] * dice.choice([1, 1, 2]) + dice.sample(["w2", "w3", "w4"], dice.randint(0, 3))
+        rule = dice.choice([{}, {}, {}, {"affinity": one_per_host(name)}, {"topologySpreadConstraints": by_zone(name)}])
+        kind, cpu = dice.choice(["ReplicaSet", "ReplicaSet", "StatefulSet"]), dice.choice(["400m", "700m", "1200m"])
+        items += app(name, " ".join(hosts), kind, cpu, **rule)
+        items += [budget(name, maxUnavailable=dice.choice([1, 1, 2]))] * (dice.random() < 0.5)
+    return items
+
+
+def test_a_sample_that_ends_at_its_bound_names_the_same_harm_as_every_order(monkeypatch):
+    def harm(forecast):
+        lasting = {(short.subject, short.count) for short in forecast.unplaced if type(short) is not TemporaryShortfall}
+        return forecast.finishes, lasting, forecast.lost, forecast.unknown
+
+    def noting(self, runs, until_bound_is_met=DrainSearch._until_bound_is_met):
+        kept = list(until_bound_is_met(self, iter(runs := list(runs))))
+        is_bounded.append(kept != runs)
+        return iter(kept)
+
+    dice, bounded = Random(0), []
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "_MAX_STATES", 0)
+        patch.setattr(DrainSearch, "_until_bound_is_met", noting)
+        for _ in range(60):
+            items, is_bounded = crowded_cluster(dice), []
+            forecast = forecaster(*items).drain(["w1"], gives_back=True)
+            bounded += [(items, forecast)] * any(is_bounded)
+    monkeypatch.setattr(search, "_MAX_STATES", 100_000)
+    assert len(bounded) > 8
+    for items, forecast in bounded:
+        exact = forecaster(*items).drain(["w1"], gives_back=True)
+        assert harm(forecast) == harm(exact)
+        assert len(forecast.stuck) >= len(exact.stuck)
+        assert {short.subject for short in forecast.unplaced} >= {short.subject for short in exact.unplaced}
+
+
+@pytest.mark.parametrize(("others", "is_temporary"), [("w2 w3", True), ("w2", False)])
+def test_a_full_node_is_not_sampled_further_once_no_order_could_be_worse(others, is_temporary, monkeypatch):
+    items = [*workers(4), *app("filler", "w2 w3 w4", cpu="1"), *app("db", f"w1 {others}", cpu="300m")]
+    items += (item for n in range(8) for item in app(f"web{n}", EACH, cpu="300m"))
+    items += app("large", "w4", cpu="2")
+    runs, finish = [], search._finish
+    monkeypatch.setattr(search, "_finish", lambda *run: runs.append(run) or finish(*run))
+    assert waits(*items) == {"db": is_temporary} | {f"web{n}": True for n in range(8)}
+    assert len(runs) < 10

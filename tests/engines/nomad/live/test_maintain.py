@@ -21,7 +21,7 @@ def test_blocked_allocations_return_to_their_own_nodes_before_the_next_wave():
         assert "--accept short:job/default/db" in operator.run("drain", "a", exits=1)
         with counting(lab, database) as counts:
             said = operator.run("maintain", *"abc", "--exec", "true", "--deadline", "2m")
-        assert "job/default/db will run short while each of a, b and c is out" in said
+        assert "job/default/db may run short while each of a, b and c is out" in said
         assert (min(counts), homes(lab, database)) == (2, list("abc"))
         for alloc in running(lab, database):
             assert alloc["ID"] != before[alloc["Name"]]["ID"]

@@ -3,9 +3,15 @@
 `fast_path.py` says which pods are proven to move. If workloads compete for nodes, the whole drain is searched.
 Otherwise only the pods without a proof are simulated: once if their order cannot matter, and else in every order, one
 independent part at a time. Sampling is the last resort, and marks its result `is_sampled`.
+
+If a single node is to be given back, most of its pods can wait for it, and it does not matter which of those find no
+other. So the run in which they all wait bounds the harm, and a sample ends once it has found as much. For example, w1
+holds 20 pods that may find no room, and 19 can wait. The first run that leaves the other one waiting is the last.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain
 
 from muster.engines.common.node_bitset import NodeSet
@@ -20,8 +26,9 @@ from muster.engines.kubernetes.forecast.fast_path import (
     pods_to_simulate,
 )
 from muster.engines.kubernetes.forecast.new_node_proof import always_get_new_nodes
+from muster.engines.kubernetes.forecast.own_node import unable_to_wait
 from muster.engines.kubernetes.forecast.pending_pods import PendingPods
-from muster.engines.kubernetes.forecast.result import SimulationResult
+from muster.engines.kubernetes.forecast.result import SimulationResult, workload_subject
 from muster.engines.kubernetes.forecast.search import (
     always_ends_alike,
     does_harm,
@@ -62,11 +69,14 @@ class DrainSearch:
     def nodes_short_of_room(self) -> list[str]:
         return list(dict.fromkeys(evicted.pod.spec.node_name for evicted in self._contention.undecided))
 
-    def run(self, *, with_destinations: bool = False) -> SearchResult:
+    def run(self, *, with_destinations: bool = False, gives_back: bool = False) -> SearchResult:
         """`with_destinations` gives each simulated pod a node that it may really get."""
         contention, to_evict = self._contention, self._to_evict
         if self.contested:
-            return self._worst_of(to_evict, *self._contested_runs())
+            start, runs = self._contested_runs()
+            if gives_back and start.is_sampled:
+                runs = self._until_bound_is_met(runs)
+            return self._worst_of(to_evict, start, runs)
         entangled = self._entangled()
         simulated = pods_to_simulate(to_evict, (*contention.at_risk, *entangled), contention.links)
         if not simulated:
@@ -86,6 +96,40 @@ class DrainSearch:
                 return None
             seen.append(run)
         return self._worst_of(self._to_evict, start, iter(seen))
+
+    def with_all_waiting(self) -> tuple[Simulation, Counter[str]] | None:
+        """A run in which no pod at risk finds a node, if no ending is worse, and its pods that are `unable_to_wait`.
+
+        A pod that does find a node spends less of its budget, and leaves more room on its own node for the others.
+        That holds only if it starts there and displaces nothing, and no rule ties it to where the others have gone.
+        """
+        state, contention, at_risk = self._state, self._contention, self._contention.at_risk
+        if self._nodes.bit_count() > 1 or state.unscheduled_pods or state.new_nodes or self._entangled():
+            return None
+        if any(len(contention.nodes_in_any_order(pod) or ()) != 1 for pod in at_risk):
+            return None
+        linked = pods_to_simulate(self._to_evict, at_risk, contention.links)
+        if not is_order_independent(linked, (), dict.fromkeys(linked, 1)):
+            return None
+        run = simulate_likely_order(Simulation(state, self._nodes, self._to_evict, (), dict.fromkeys(at_risk, 0)))
+        unable = unable_to_wait(run, self._to_evict)
+        return None if unable is None else (run, unable)
+
+    def _until_bound_is_met(self, runs: Iterator[Simulation]) -> Iterator[Simulation]:
+        """The bound alone, if the runs do all its harm between them.
+
+        Pods that merely lack a proof are not said to wait: some packing must be known that leaves one without a node.
+        """
+        tried, waited = list[Simulation](), Counter[str]()
+        find_bound = cache(self.with_all_waiting)
+        for run in runs:
+            tried.append(run)
+            waited |= Counter(map(workload_subject, run.waiting))
+            if (waited or self._contention.fails_only_improbably) and (bound := find_bound()):
+                all_waiting, unable = bound
+                if waited >= unable and any(len(other.to_evict) == len(all_waiting.to_evict) for other in tried):
+                    return iter([all_waiting])
+        return iter(tried)
 
     def _worst_of(self, simulated: Sequence[EvictedPod], start: Simulation, runs: Iterator[Simulation]) -> SearchResult:
         contention, to_evict = self._contention, self._to_evict

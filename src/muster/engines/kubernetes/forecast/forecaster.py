@@ -159,7 +159,7 @@ class Forecaster:
 
     def _drain(self, nodes: Sequence[str], *, gives_back: bool) -> Forecast:
         to_evict, staying = self._split_pods(nodes)
-        found = self._search(self._node_set(nodes), to_evict)
+        found = self._search(self._node_set(nodes), to_evict, gives_back=gives_back)
         worst = found[0]
         unplaced = (shortfalls_until_given_back(worst, to_evict) if gives_back else worst.unplaced) if worst else ()
         # Replicas that can wait for their own node need no other.
@@ -379,7 +379,12 @@ class Forecaster:
         return self._pods_by_node[node]
 
     def _search(
-        self, nodes: NodeSet, to_evict: Sequence[EvictedPod], *, with_destinations: bool = False
+        self,
+        nodes: NodeSet,
+        to_evict: Sequence[EvictedPod],
+        *,
+        with_destinations: bool = False,
+        gives_back: bool = False,
     ) -> SearchResult:
         """The worst outcome, whether there are others, and the pods that the fast path proves will move."""
         if (last := self._last_search) and last[:2] == (to_evict, nodes):
@@ -388,9 +393,9 @@ class Forecaster:
             search = proof[2]
         else:
             search = DrainSearch(self._candidates, self._pending, nodes, to_evict)
-        found = search.run(with_destinations=with_destinations)
+        found = search.run(with_destinations=with_destinations, gives_back=gives_back)
         # A forecast is often followed by `replica_moves`.
-        self._last_search = (to_evict, nodes, found) if search.contested else None
+        self._last_search = (to_evict, nodes, found) if search.contested and not gives_back else None
         return found
 
 

@@ -14,7 +14,6 @@ from functools import cache
 
 from muster.engines.common.node_bitset import members
 from muster.engines.common.temporary_shortfalls import judged, too_few_serving, worst_shortfalls
-from muster.engines.kubernetes.admission.answers import refusals_in
 from muster.engines.kubernetes.controllers.replacement_pods import has_unproven_revision
 from muster.engines.kubernetes.forecast.result import SimulationResult, workload_subject
 from muster.engines.kubernetes.forecast.simulation import Simulation, replacement_of
@@ -36,6 +35,17 @@ def shortfalls_until_given_back(worst: SimulationResult, to_evict: Sequence[Evic
         )
     endings = (worst, *worst.other_endings)
     return worst_shortfalls(shortfall for ending in endings for shortfall in _judge(ending, to_evict))
+
+
+def unable_to_wait(run: Simulation, to_evict: Sequence[EvictedPod]) -> Counter[str] | None:
+    """The waiting pods of each workload that cannot do without them. None unless all are known to fit again."""
+    if SimulationResult(run).unknown or not set(_returning(run, to_evict)).issuperset(run.waiting):
+        return None
+    leaving, unable = group_by(to_evict, workload_subject), Counter[str]()
+    for subject, pods in group_by(run.waiting, workload_subject).items():
+        if not (owner := pods[0].owner) or _objection(run, owner, pods, leaving[subject]):
+            unable[subject] = len(pods)
+    return unable
 
 
 def with_pods_returned(run: Simulation) -> Simulation:
@@ -63,7 +73,7 @@ def _judge(ending: SimulationResult, to_evict: Sequence[EvictedPod]) -> Iterator
 def _objection(
     run: Simulation, owner: OwnerGroup, waiting: Sequence[EvictedPod], leaving: Sequence[EvictedPod]
 ) -> str | None:
-    if any(refusals_in(run.objections(pod)) for pod in waiting):
+    if any(map(run.is_refused, waiting)):
         return "No pod would be there to wait for the node."
     if owner.controller and any(has_unproven_revision(pod.pod, owner.controller, owner.pods) for pod in waiting):
         return "It would come back at a revision of which no pod is ready."

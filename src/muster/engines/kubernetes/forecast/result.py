@@ -13,7 +13,7 @@ from muster.engines.kubernetes.forecast.simulation import Simulation, replacemen
 from muster.engines.kubernetes.forecast.simulation_state import EvictedPod, Replacement
 from muster.engines.kubernetes.forecast.webhook_effects import interrupted, webhook_left_down
 from muster.engines.kubernetes.scheduler.fleet import Fleet
-from muster.engines.kubernetes.scheduler.objections import Cause, Objection, rejected_nodes
+from muster.engines.kubernetes.scheduler.objections import Cause, Objection, objecting_nodes, rejected_nodes
 from muster.model.finding import FaultSummary, Severity, Unknown
 from muster.model.forecast import ForecastWarning, MoveOutcome, Shortfall
 from muster.model.placement import CheckResult
@@ -143,7 +143,10 @@ class SimulationResult:
         if blocker := run.blocking_pod(evicted):
             state = "has ended" if blocker == evicted.pod.metadata.name else "is ready"
             return f"The StatefulSet makes no new {evicted.pod.metadata.name} until {blocker} {state}."
-        return why_not_placed(run.fleet, self._objections(evicted), run.real_nodes & ~run.nodes)
+        found, left = self._objections(evicted), run.real_nodes & ~run.nodes
+        if left & ~objecting_nodes(found):
+            return "Other pods may take the room that it needs."
+        return why_not_placed(run.fleet, found, left)
 
 
 def why_not_placed(fleet: Fleet, found: Sequence[Objection], left: NodeSet) -> str:

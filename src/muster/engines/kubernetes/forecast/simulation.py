@@ -231,6 +231,10 @@ class Simulation:
             replacement.objections = objections(self.state.fleet, replica)
         return (*replacement.objections, *cordons(replica, self.nodes))
 
+    def is_refused(self, evicted: EvictedPod) -> bool:
+        """Whether admission keeps its replacement from being created."""
+        return bool(refusals_in(self._held_by_admission(evicted) or replacement_of(evicted).replica.refusals))
+
     def place(self, evicted: EvictedPod, node: int) -> None:
         replica = replacement_of(evicted).replica if evicted in self.fixed_choices else self._make_room(evicted, node)
         self._record_placement(evicted, replica, node)
@@ -355,7 +359,7 @@ def _pod_after(run: Simulation, evicted: EvictedPod) -> Pod | None:
     """The new pod keeps the old one's name and owner. There is none if admission refuses it."""
     if evicted.replacement is None:
         return evicted.pod if evicted.owner and evicted.owner.recreation is Recreation.PER_NODE else None
-    if evicted not in run.placed and refusals_in(run.objections(evicted)):
+    if evicted not in run.placed and run.is_refused(evicted):
         return None
     new = replacement_of(evicted).replica.pod
     meta = structs.replace(evicted.pod.metadata, labels=new.metadata.labels, deletion_timestamp=None)
