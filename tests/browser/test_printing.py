@@ -48,7 +48,7 @@ def files(tmp_path_factory):
     wide = app("a-workload-with-a-name-so-long-that-the-picture-shortens-it", "w1 w2")
     pinned = app("db", "w1", nodeSelector={"topology.kubernetes.io/zone": "a"})
     (folder / "old.json").write_text(json.dumps(list_of(*fleet(20), *wide, *pinned)))
-    (folder / "new.json").write_text(json.dumps(list_of(*fleet(20, down=["w1", "w4"]), *wide)))
+    (folder / "new.json").write_text(json.dumps(list_of(*fleet(20, down=["w1", "w4", "w5", "w6", "w7"]), *wide)))
     return folder
 
 

@@ -184,8 +184,15 @@ def counts_of(forecast: Forecast) -> str:
     """A row of the ranking, as a sentence."""
     if forecast.disruption is not Disruption.FAILURE:
         return f"{counted(forecast.moves, 'replica moves', 'replicas move')}."
-    parts = [f"{counted(len(forecast.down), 'workload')} down", f"{counted(forecast.moves, 'replica')} back"]
-    return ", ".join([*parts, f"{forecast.missing:,} missing"]) + "."
+    last = max((recovery.duration.likely for recovery in forecast.recovers), default=0)
+    when = f" after about {seconds_in_words(last)}" if last and not time_taken(forecast) else ""
+    counts = (
+        (len(forecast.down), "workload", "down"),
+        (forecast.moves, "replica", f"back{when}"),
+        (forecast.missing, "replica", "still missing after half an hour"),
+    )
+    parts = [f"{counted(count, noun)} {fate}" for count, noun, fate in counts if count]
+    return f"{', '.join(parts)}." if parts else ""
 
 
 def headline(forecast: Forecast) -> str:
