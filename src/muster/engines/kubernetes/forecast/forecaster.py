@@ -129,7 +129,9 @@ class Forecaster:
             return ()
         to_evict = self._split_pods(nodes)[0]
         awaited = self._expected.awaited_by(to_evict, nodes)
-        worst = self._search(self._node_set(nodes), to_evict)[0] if awaited else None
+        if not awaited or self._expected.hold_a_budget(awaited, to_evict):
+            return awaited
+        worst = self._search(self._node_set(nodes), to_evict)[0]
         return awaited if worst and any(worst.severity[:2]) else ()
 
     def _once_ready(self, nodes: Sequence[str]) -> "Forecaster":
