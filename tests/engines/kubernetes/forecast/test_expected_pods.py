@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.command import muster
-from tests.engines.kubernetes.builders import terminating
+from tests.engines.kubernetes.builders import of, terminating
 from tests.engines.kubernetes.drain_builders import aged, budget, cordoned
-from tests.engines.kubernetes.forecast.fleets import app, drain, forecaster, stuck, warned
+from tests.engines.kubernetes.forecast.fleets import app, bare, drain, forecaster, stuck, warned
 from tests.engines.kubernetes.kubectl_json import ago, lease, list_of, node, with_meta
 
 
@@ -102,3 +102,12 @@ def test_a_rehearsal_waits_for_a_starting_replacement_too(fields, exit_code, tmp
     (tmp_path / "dump.json").write_text(json.dumps(items))
     outcome = muster("drain", "w1", "--from", tmp_path / "dump.json", "--complete", "--dry-run", "--now", ago(0))
     assert outcome.exit_code == exit_code, outcome
+
+
+@pytest.mark.parametrize("change", [lambda pod: pod, starting, terminating])
+@pytest.mark.parametrize(
+    ("kind", "on"), [("Node", "w2"), ("DaemonSet", "w2"), ("Unheard", "w2"), ("StatefulSet", "gone")]
+)
+def test_a_pod_of_any_owner_or_on_no_known_node_may_be_under_the_budget(kind, on, change):
+    other = change(of(kind, "w2", bare("other", on, "web")))
+    assert drain("w3", *nodes(), *web(), other).nodes == ("w3",)

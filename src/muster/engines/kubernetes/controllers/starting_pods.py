@@ -15,6 +15,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from muster.engines.kubernetes.cluster import Cluster
+from muster.engines.kubernetes.controllers.eviction import is_mirror
 from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.workloads import Owners
 from muster.engines.kubernetes.objects.metadata import find_condition
@@ -66,7 +67,7 @@ class StartingPods:
         return ready.last_transition_time - began <= _FIRST_STATUS
 
     def _will_work(self, pod: Pod) -> bool:
-        if pod.metadata.controller is None:
+        if pod.metadata.controller is None or is_mirror(pod):
             return False
         family = self._owners.pods_of(self._owners.owner_chain(pod)[-1])
         siblings = [other for other in family if not (other.is_finished or other.is_terminating)]

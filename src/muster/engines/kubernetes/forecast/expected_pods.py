@@ -26,6 +26,7 @@ from msgspec import structs
 from muster.engines.kubernetes.admission.answers import refusals_in
 from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.disruption_budgets import BudgetState
+from muster.engines.kubernetes.controllers.eviction import is_mirror
 from muster.engines.kubernetes.controllers.replacement_pods import has_unproven_revision, new_replicas
 from muster.engines.kubernetes.controllers.starting_pods import StartingPods, has_restarted
 from muster.engines.kubernetes.controllers.workloads import creates_pods_in_order
@@ -132,6 +133,8 @@ class ExpectedPods:
         for pod in self._cluster.pods:
             if (deadline := pod.metadata.deletion_timestamp) is None or not self._cluster.now:
                 continue
+            if is_mirror(pod) or pod.spec.node_name not in self._cluster.node_named:
+                continue
             if self._cluster.since(deadline) >= self._thresholds.pod_terminating:
                 continue
             # Its containers end a moment before it is removed.
@@ -161,7 +164,7 @@ class ExpectedPods:
         return self._cluster.since(closed.last_transition_time) < _TIME_TO_CREATE and self._cluster.is_complete("Pod")
 
     def _owners_under(self, budget: BudgetState) -> Iterator[tuple[OwnerGroup, Pod]]:
-        serving = filter(self._state.kubelets.is_serving, budget.pods)
+        serving = (pod for pod in budget.pods if self._state.kubelets.is_serving(pod) and not is_mirror(pod))
         return ((owner, pod) for pod in serving if (owner := self._state.owner(pod)))
 
     def _creates(self, owner: OwnerGroup, like: Pod) -> bool:
