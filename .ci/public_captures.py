@@ -1,4 +1,4 @@
-"""Checks the readers against real captures and manifests, which are kept outside the project.
+"""Checks the readers and the pages' links against real captures and manifests, which are kept outside the project.
 
 python .ci/public_captures.py FOLDER
 """
@@ -15,6 +15,9 @@ import yaml
 from muster import api
 from muster.input.read_paths import read_contents
 from muster.model.document import Document
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.serve.web.crawler import crawl, viewer
 
 # Nodes, Machines, MachineSets, CSRs, pods and budgets, as that folder's README counts them.
 COUNTS = {
@@ -50,6 +53,12 @@ def capture_faults(name: str, path: Path) -> Iterator[str]:
             yield f"{path} gives {finding.code} for {finding.subject}"
 
 
+def link_faults(path: Path) -> Iterator[str]:
+    for complete in (False, True):
+        with viewer(path, complete=complete) as visitor:
+            yield from (f"{path}: {link}" for link in crawl(visitor).broken_links)
+
+
 def manifest_faults(path: Path, snapshot: object) -> Iterator[str]:
     expected = [each for each in yaml.safe_load_all(path.read_bytes()) if each]
     if [msgspec.json.decode(it.json) for it in read_contents(str(path)) if isinstance(it, Document)] != expected:
@@ -70,6 +79,7 @@ def faults(public: Path, scratch: str) -> Iterator[str]:
         packed = [shutil.make_archive(f"{scratch}/{Path(name).name}", it, clusters / name) for it in ("gztar", "zip")]
         for path in (clusters / name, *map(Path, packed)):
             yield from capture_faults(name, path)
+        yield from link_faults(clusters / name)
     try:
         api.load(clusters / "nto-must-gather")
         yield "two must-gathers were read as one cluster"
@@ -80,6 +90,7 @@ def faults(public: Path, scratch: str) -> Iterator[str]:
     for path in manifests:
         yield from manifest_faults(path, snapshot)
     print(f"Read {len(COUNTS)} captures, each as a folder, a tar and a zip, and {len(manifests)} manifests.")
+    print("Followed every link of each capture's pages.")
 
 
 if __name__ == "__main__":
