@@ -27,6 +27,7 @@ def test_every_example_loads(tmp_path):
     "table", [Thresholds, SetPolicy, HealthPolicy, ServeSettings, ProcessSettings, ProcessTemplate, CommandSettings]
 )
 def test_every_key_is_named_in_the_text_or_an_example(table):
-    keys = re.findall(r"`([\w.]+)`", PAGES) + re.findall(r"^([\w.]+)\S* = ", PAGES, re.MULTILINE)
+    text = PAGES + (DOCS / "serve.md").read_text()
+    keys = re.findall(r"`([\w.]+)`", text) + re.findall(r"^([\w.]+)\S* = ", text, re.MULTILINE)
     described = {word for key in keys for word in key.split(".")}
     assert set(table.__struct_fields__) - {"name", "owners"} <= described
