@@ -57,7 +57,7 @@ def test_resilience_shows_every_zone_and_leads_to_its_failure_with_the_time_and_
         failure = text_of(finished(visitor, "/fail?by=zone&group=a").html)
         assert "The failure of a will leave 1 replica missing" in failure
         assert "Way out" in failure
-        assert re.search(r"1 replica back after about \d+ min, 1 replica still missing", failure)
+        assert re.search(r"1 replica back after about \d+ s, 1 replica still missing", failure)
 
 
 def test_ticked_nodes_fail_together_and_nodes_without_a_zone_are_a_group():
