@@ -5,6 +5,7 @@ stage: GA
 includedPermissions:
   - compute.autoscalers.update
   - compute.instanceGroupManagers.update
+  - compute.instanceGroupManagers.use
   - compute.instances.stop
   - compute.regionOperations.get
   - compute.zoneOperations.get

@@ -219,6 +219,8 @@ class GceLab:
         kind, verb = method.split(".")
         kind = f"{path.partition('s/')[0]}Operations" if kind == "operations" else kind
         self.permissions_used.add(f"compute.{kind}.{_PERMISSIONS.get(verb, verb)}")
+        if method == "autoscalers.patch":
+            self.permissions_used.add("compute.instanceGroupManagers.use")
 
         def forward():
             with self._lock:

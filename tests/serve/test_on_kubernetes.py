@@ -12,6 +12,7 @@ import pytest
 
 from tests.command import muster
 from tests.labs.cloud import Cloud
+from tests.labs.gce import PROJECT, ZONES, GceLab
 from tests.labs.kubernetes import incidents, machines, objects
 from tests.labs.kubernetes.lab import Lab
 from tests.labs.kubernetes.signing_requests import client, serving
@@ -176,3 +177,26 @@ def test_a_providers_machine_verifies_a_request_where_there_are_no_machines(lab,
     assert {subject for subject, why in refusals if subject in mismatches and mismatches[subject] in why} == set(
         mismatches
     )
+
+
+def test_the_addresses_of_a_compute_engine_instance_verify_its_requests(lab, tmp_path):
+    lab.reset()
+    config, log = tmp_path / "muster.toml", tmp_path / "log"
+    with GceLab() as gce:
+        gce.template()
+        gce.group(zone=ZONES[0], size=1)
+        [(instance, found)] = gce.instances.items()
+        name = f"{found['name']}.c.{PROJECT}.internal"
+        found["networkInterfaces"][0]["networkIP"] = objects.address_of(name)
+        node, foreign = objects.node(name, providerID=instance), f"{found['name']}.c.other.internal"
+        node["status"]["addresses"] += [{"type": "InternalDNS", "address": dns} for dns in (found["name"], foreign)]
+        lab.add_nodes(node)
+        lab.node_user(name).api.create(serving("foreign", name, [foreign]))
+        lab.node_user(name).api.create(serving("own", name, [found["name"]]))
+        document = {"version": 1, "serve": {"approve_certificates": True, "interval": "1s"}}
+        sets = {"web": {"provider": "lab", "template": {"group": "web", "zone": ZONES[0]}}}
+        write_toml(config, document | {"providers": {"lab": gce.provider}, "sets": sets})
+        arguments = ["--kubeconfig", str(lab.kubeconfig), "--config", str(config), "--state", str(tmp_path / "db")]
+        with serving_process(["serve", *arguments], log):
+            wait_for(lambda: decided(lab).get("own") and f"{foreign}, which gce:" in log.read_text(), "both verdicts")
+    assert decided(lab) == {"own": True}

@@ -87,7 +87,7 @@ class Gce:
     """`kind` is "template", or that of a group: "zonal" or "regional"."""
 
     def __init__(self, lab, kind):
-        self.lab, self.provider = lab, lab.provider
+        self.lab, self.provider, self._ids = lab, lab.provider, {}
         lab.template()
         self.template = {
             "template": {"instance_template": "web", "zones": ZONES},
@@ -106,7 +106,10 @@ class Gce:
             self.template["instance_template"] = "web-2"
 
     def running(self):
-        return {key: key.rpartition("/")[2] for key, status in self.lab.states().items() if status == "RUNNING"}
+        """One that was recreated since the last call is left out once, so that it gets a new agent."""
+        instances = dict(self.lab.instances).items()
+        before, self._ids = self._ids, {key: found["id"] for key, found in instances if found["status"] == "RUNNING"}
+        return {key: key.rpartition("/")[2] for key, number in self._ids.items() if before.get(key, number) == number}
 
     def left(self):
         return set(self.lab.states())

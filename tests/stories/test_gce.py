@@ -68,6 +68,22 @@ def test_an_instance_that_its_group_recreated_can_be_replaced(engine):
         assert instance not in machines.left()
 
 
+@pytest.mark.parametrize("engine", [NOMAD, KUBERNETES])
+def test_a_repair_destroys_no_work_on_an_instance_that_its_group_brings_back(engine):
+    with engine() as cluster, platforms.gce(cluster, kind="zonal") as machines:
+        machines.lab.groups["web"]["instanceLifecyclePolicy"]["defaultActionOnFailure"] = "REPAIR"
+        operator = Operator(cluster, machines)
+        operator.run("scale", "web", 2, "--yes")
+        cluster.deploy(REPLICAS)
+        cluster.kill_agent(victim := cluster.busiest())
+        # A kubelet comes back to its cordoned Node. A Nomad client is a new node, which may have work.
+        is_new_node = engine is clusters.nomad
+        with operator.serving() as server:
+            server.wait_for("stopped" if is_new_node else "done")
+        assert (victim in machines.left(), len(machines.lab.asked("instances.stop"))) == (is_new_node, 1)
+        wait_for(lambda: len(cluster.serving()) == REPLICAS, "the service to recover")
+
+
 @pytest.mark.nomad
 def test_instances_whose_clients_died_and_were_purged_are_destroyed():
     with clusters.nomad() as cluster, platforms.gce(cluster, kind="zonal") as machines:
