@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from muster.engines.kubernetes.actions import machine_set_scaling
+from muster.engines.kubernetes.actions.machine_state import counted_by
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
+from muster.engines.kubernetes.objects.machine import MachineSet
 from muster.model.errors import StepFailedError, StepRefusedError
 from muster.model.provider import PowerState
 from muster.model.step import DeleteMachine, GrowMachineSet, MachineRef, SkipMachineDrain
@@ -297,3 +299,14 @@ def test_a_set_under_the_machine_api_is_not_paused():
     stage = RehearsalHarness(head | {"status": own | {"conditions": [{"type": "Paused", "status": "False"}]}}, member)
     stage.rehearsal.apply(deleting("a"), "op")
     assert (group_state(stage).obstacle, group_state(stage).desired) == (None, 0)
+
+
+def test_a_change_to_one_machine_does_not_test_all_against_the_selector(monkeypatch):
+    members = [machine_for(f"w{number}", labels={**OURS, "own": str(number)}) for number in range(50)]
+    owner, *owned = machine_set(*members)
+    owner["spec"] |= SELECTING
+    index = ObjectIndex(read(list_of(owner, *owned), complete=True).cluster)
+    [stored], tested, has = index.machine_sets.all(), [], MachineSet.has
+    monkeypatch.setattr(MachineSet, "has", lambda self, machine: tested.append(machine) or has(self, machine))
+    index.machines.remove(index.machines.all()[0])
+    assert (len(counted_by(index, stored)), len(tested)) == (49, 1)

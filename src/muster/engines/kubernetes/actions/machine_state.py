@@ -1,8 +1,10 @@
 """OpenShift's Machines as operations see them: which Node each belongs to, and what may be done to it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import datetime, timedelta
+from functools import cache
 from heapq import nsmallest
+from itertools import islice
 
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
 from muster.engines.kubernetes.controllers.machine_controller import skips_missing_node
@@ -102,9 +104,20 @@ def counted_by(index: ObjectIndex, machine_set: MachineSet) -> list[Machine]:
 
 
 def _members(index: ObjectIndex, machine_set: MachineSet, rank: str) -> list[Machine]:
+    """Every step of a roll changes a Machine, so those that are alike to the set are tested as one."""
+    selector = machine_set.spec.selector
+    by_likeness = _by_likeness(frozenset(wanted.key for wanted in selector.requirements) if selector else frozenset())
+
+    def members_among(owner: str | None) -> Iterable[Machine]:
+        group = index.machines.lookup(_by_deletion_rank, (rank, owner))
+        for first in islice(group, 1):
+            likeness = next(key for key in by_likeness(first) if key[0] == rank)
+            if owner and len(index.machines.lookup(by_likeness, likeness)) == len(group):
+                return group if machine_set.has(first) else ()
+        return filter(machine_set.has, group)
+
     def find() -> list[Machine]:
-        groups = (index.machines.lookup(_by_deletion_rank, (rank, owner)) for owner in (machine_set.subject, None))
-        return [machine for group in groups for machine in group if machine_set.has(machine)]
+        return [*members_among(machine_set.subject), *members_among(None)]
 
     return index.machines.derived((rank, machine_set.subject, index.machine_sets.version), find)
 
@@ -274,6 +287,18 @@ def _by_deletion_rank(machine: Machine) -> Iterator[tuple[str, str | None]]:
         yield "counted", owner_of(machine)
         if _has_failed(machine) or is_marked_for_deletion(machine):
             yield "first", owner_of(machine)
+
+
+@cache
+def _by_likeness(keys: frozenset[str]) -> Callable[[Machine], Iterator[tuple[Hashable, ...]]]:
+    """By all that a set which selects by these labels asks of a Machine that has an owner."""
+
+    def likenesses(machine: Machine) -> Iterator[tuple[Hashable, ...]]:
+        meta = machine.metadata
+        likeness = (meta.namespace, meta.controller and meta.controller.uid, *map(meta.labels.get, keys))
+        return ((rank, owner, *likeness) for rank, owner in _by_deletion_rank(machine) if rank != "id")
+
+    return likenesses
 
 
 def _instance_states(machine: Machine) -> list[str]:
