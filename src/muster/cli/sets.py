@@ -27,7 +27,7 @@ def sets(source: ClusterSource, as_json: bool, verbose: bool) -> None:
 
     with open_runner(source, source.open_journal(), dry_run=False) as runner:
         states, cluster = runner.sets.states(), runner.environment.control.observe()
-        unknowns = unknowns_for(source.options, cluster.unknowns)
+        unknowns = unknowns_for(source.options, [*cluster.unknowns, *cluster.unread_sets()])
         write = partial(write_sets, unknowns=unknowns)
         show(sets_json(cluster.snapshot, states, unknowns) if as_json else render_page(write, states, verbose=verbose))
         sys.exit(exit_code_of_sets(states, unknowns))

@@ -76,6 +76,9 @@ class Observation(Protocol):
     def machine_sets(self) -> Mapping[str, GroupState]:
         """By name. A member's ID is its Machine's subject, and one that is being deleted is terminating."""
 
+    def unread_sets(self) -> Sequence[Unknown]:
+        """What keeps sets out of `machine_sets`, although they have machines."""
+
     def left_behind(self) -> Mapping[str, Sequence[GroupMember]]:
         """The machines that no set has any more, by the name of the set that had them."""
 

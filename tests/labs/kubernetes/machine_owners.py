@@ -143,6 +143,8 @@ class MachineOwners:
             name = f"m{next(self._serials)}"
             self.create(machine(name, machine_set, self._version))
             self._kubelets.register(machine_node(name))
+        if machine_set["status"].get("observedGeneration") != (generation := machine_set["metadata"]["generation"]):
+            self.patch(machine_set, {"status": {"observedGeneration": generation}}, "status")
 
     def _deletion_order(self, member):
         """Under Random, which ranked an annotated Machine no higher than an unhealthy one before v1beta2."""

@@ -48,6 +48,8 @@ _DEPENDS_ON = {
 }
 _ASKED_FOR_BY_RULES = (
     "NodeClaim",
+    "ClusterApiCluster",
+    "MachineDrainRule",
     "LonghornReplica",
     "LonghornSetting",
     "VirtualMachineInstance",

@@ -176,6 +176,10 @@ class SetManager:
 
     def _readable_view(self, name: str) -> SetView:
         if name not in (names := self.names()):
+            for unread in self.environment.control.observe().unread_sets()[:1]:
+                raise InputError(
+                    f"Cannot find the set {name}, since {unread.needs} were not read. Run: {unread.command}"
+                )
             meant = closest_spelling(name, names)
             hint = f"Did you mean {meant}?" if meant else f"The cluster has {listed(names, 8)}." if names else ""
             raise InputError(f"There is no set {name}. {hint or 'Declare it in muster.toml, and ask a live cluster.'}")

@@ -264,3 +264,16 @@ def test_a_node_that_karpenter_is_removing_counts_as_out_of_its_pool():
 @pytest.mark.parametrize(("minutes", "left"), [(1, ["a", "b", "md-1-new1"]), (60, ["a", "b", "c"])])
 def test_a_deletion_under_way_ends_unless_it_is_long_stuck(minutes, left):
     assert members(cluster_with({"c": meta(deletionTimestamp=ago(minutes))}), "md") == (3, left)
+
+
+@pytest.mark.parametrize(("name", "changes"), [("md", {}), ("md-1", {"md": None, "md-1": meta(ownerReferences=None)})])
+def test_the_last_machine_of_a_cluster_is_scaled_away(run, name, changes):
+    assert f"{name} has 0 machines." in run("scale", name, "0", "--max-out", "3", changes=changes)
+
+
+@pytest.mark.parametrize(("shrunk_in", "is_listed"), [("kubernetes/here", True), ("kubernetes/elsewhere", False)])
+def test_an_empty_set_is_this_clusters_if_it_was_made_smaller_here(shrunk_in, is_listed):
+    changes = dict.fromkeys(("a", "b", "c", "node-a", "node-b", "node-c"))
+    changes["system"] = with_meta(objects.manifest("Namespace", "kube-system"), uid="here")
+    changes["md"] = meta(annotations={"muster/shrunk-in": shrunk_in})
+    assert ("md" in cluster_with(changes).observe().machine_sets()) is is_listed

@@ -6,7 +6,8 @@ equal, its `nodeRef` has the Node's name, and the Node has the UID in that refer
 controller puts on it (internal/controllers/machine/machine_controller_noderef.go).
 
 A Cluster that has a proven Machine is this cluster, and so its other Machines are this cluster's too, such as one that
-has no Node yet or any more. No other Machine is ever acted on.
+has no Node yet or any more. That proof goes with the last Machine, so the write that makes a set smaller also records
+this cluster's identity on it. No other Machine is ever acted on.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from muster.text.wording import shell
 KIND = "ClusterApiMachine"
 RESOURCE = "machines.cluster.x-k8s.io"
 DELETE_FIRST = "cluster.x-k8s.io/delete-machine"
+SHRUNK_IN = "muster/shrunk-in"
+"""On a set: the identity of the cluster whose nodes its Machines were, when it was last made smaller."""
 _NAMING = ("cluster.x-k8s.io/cluster-namespace", "cluster.x-k8s.io/cluster-name", "cluster.x-k8s.io/machine")
 _OWNER = ("cluster.x-k8s.io/owner-kind", "cluster.x-k8s.io/owner-name")
 
@@ -30,7 +33,15 @@ def is_own_cluster(index: ObjectIndex, namespace: str, name: str) -> bool:
     def has_proven_machine() -> bool:
         return any(_is_proven(index, machine) for machine in machines.lookup(_by_cluster, (namespace, name)))
 
-    return machines.derived(("own", namespace, name, index.nodes.version), has_proven_machine)
+    if machines.derived(("own", namespace, name, index.nodes.version), has_proven_machine):
+        return True
+    sets = (
+        scaled
+        for kind in ("MachineDeployment", "ClusterApiMachineSet")
+        for scaled in index.tables[kind].with_field("spec.cluster_name", name)
+        if scaled.metadata.namespace == namespace
+    )
+    return any(scaled.metadata.annotations.get(SHRUNK_IN) == (index.identity or "") for scaled in sets)
 
 
 def is_own(index: ObjectIndex, machine: ClusterApiMachine) -> bool:

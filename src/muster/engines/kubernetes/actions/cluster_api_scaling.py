@@ -380,7 +380,8 @@ def next_write(index: ObjectIndex, machine: ClusterApiMachine, operation: str, n
     for rival in rivals:
         _require_deletable(index, rival, group, operation, now)
     record = " ".join(identity(going.metadata) for going in (*group.shrunk_for, machine, *rivals))
-    return Resize(group.kind, group.scaled, group.scaled.spec.replicas - 1 - len(rivals), {SHRUNK_FOR: record})
+    annotations = {SHRUNK_FOR: record, links.SHRUNK_IN: index.identity or ""}
+    return Resize(group.kind, group.scaled, group.scaled.spec.replicas - 1 - len(rivals), annotations)
 
 
 def _is_passed_over(group: MachineGroup) -> bool:

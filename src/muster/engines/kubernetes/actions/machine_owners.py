@@ -21,12 +21,13 @@ from muster.engines.kubernetes.actions import (
     node_claims,
 )
 from muster.engines.kubernetes.actions.machine_writes import Delete, MachineWrite, Mark, Resize
-from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity, ref_of
+from muster.engines.kubernetes.actions.object_index import ObjectIndex, by_owner, identity, ref_of
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
 from muster.engines.kubernetes.objects.machine import Machine, MachineSet
 from muster.engines.kubernetes.objects.node import Node
 from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.model.errors import StepFailedError
+from muster.model.finding import Unknown
 from muster.model.observation import MachineState
 from muster.model.provider import GroupMember, GroupState
 from muster.model.step import DeleteMachine, GrowMachineSet, MachineRef, NodeRef
@@ -181,6 +182,16 @@ def _absent_node(record: MachineRecord) -> NodeRef:
 
 def group_states(index: ObjectIndex) -> dict[str, GroupState]:
     return {name: state for owner in reversed(_OWNERS) for name, state in owner.sets(index).items()}
+
+
+def unread_sets(index: ObjectIndex) -> list[Unknown]:
+    """The kinds of set that were not read, of those that some record here belongs to."""
+    in_sets = index.cluster_api_machines.lookup(by_owner, "MachineSet")
+    kinds = ["NodePool"] if index.node_claims else []
+    own = (machine for machine in in_sets if cluster_api_machines.is_own(index, machine))
+    if any(cluster_api_scaling.group_of(index, machine) is None for machine in own):
+        kinds += (cluster_api_scaling.SET_KIND, cluster_api_scaling.DEPLOYMENT_KIND)
+    return list(filter(None, map(index.unread, kinds)))
 
 
 def left_behind(index: ObjectIndex) -> dict[str, list[GroupMember]]:

@@ -113,6 +113,9 @@ class Observation:
     def machine_sets(self) -> Mapping[str, GroupState]:
         return machine_owners.group_states(self._index)
 
+    def unread_sets(self) -> Sequence[Unknown]:
+        return machine_owners.unread_sets(self._index)
+
     def left_behind(self) -> Mapping[str, Sequence[GroupMember]]:
         return machine_owners.left_behind(self._index)
 

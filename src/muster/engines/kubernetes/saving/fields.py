@@ -76,6 +76,7 @@ NAMING_ANNOTATIONS = (
     "kubevirt.io/provisionOnNode",
     "remediation.medik8s.io/node-name",
     "muster/shrunk-for",
+    "muster/shrunk-in",
 )
 SELECTING_ANNOTATIONS = ("openshift.io/node-selector", "scheduler.alpha.kubernetes.io/node-selector")
 TOLERATING_ANNOTATIONS = (DEFAULT_TOLERATIONS, ALLOWED_TOLERATIONS)

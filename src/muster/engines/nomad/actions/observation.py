@@ -135,6 +135,9 @@ class Observation:
     def machine_sets(self) -> Mapping[str, GroupState]:
         return {}
 
+    def unread_sets(self) -> Sequence[Unknown]:
+        return ()
+
     def left_behind(self) -> Mapping[str, Sequence[GroupMember]]:
         return {}
 

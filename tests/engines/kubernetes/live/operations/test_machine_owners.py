@@ -3,12 +3,14 @@
 import signal
 
 import pytest
+import yaml
 
+from tests.command import muster
 from tests.engines.kubernetes.live.operations.fleets import serving
 from tests.labs.kubernetes import machine_owners, objects
 from tests.labs.kubernetes.lab import Lab
 from tests.labs.kubernetes.machine_owners import MachineOwners, claimed_node, node_claim, record
-from tests.labs.kubernetes.muster_user import USER, MusterUser, grant_roles
+from tests.labs.kubernetes.muster_user import ROLES, USER, MusterUser, grant_roles
 from tests.labs.processes import wait_for
 
 pytestmark = pytest.mark.kubernetes
@@ -82,3 +84,24 @@ def test_only_drained_machines_go_however_often_muster_is_killed(fleet):
     (last,) = {"m1", "m2"} - owners.destroyed.keys()
     assert list(owners.destroyed.values()) == [[], [], []]
     wait_for(lambda: serving(lab, "web") == [last, last], "both pods to be on the last node")
+
+
+@pytest.mark.parametrize("version", ["v1beta2"])
+def test_a_role_that_lacks_the_sets_costs_only_the_answers_about_sets(fleet):
+    lab, owners, operator = fleet
+    owners.create(record("MachineSet", "solo", spec={"replicas": 2}))
+    wait_for(lambda: lab.api.get("Node", "m2"), "the set's nodes")
+    operator.run("retire", "m2")
+    assert owners.destroyed == {"m2": []}
+
+    [role] = yaml.safe_load_all((ROLES / "read-only.yaml").read_text())
+    for rule in role["rules"]:
+        if rule["apiGroups"] == [machine_owners.GROUP]:
+            rule["resources"] = ["machines", "machinehealthchecks"]
+    lab.api.patch(role, {"rules": role["rules"]})
+    question = ("auth", "can-i", "list", f"clusters.{machine_owners.GROUP}")
+    wait_for(lambda: lab.kubectl(*question, user=USER, check=False).returncode, "the older role")
+    assert operator.findings() == []
+    listing = muster("sets", "--engine", "kubernetes", "--kubeconfig", operator.relay.kubeconfig)
+    assert (listing.exit_code, "read-only.yaml" in listing.stdout) == (3, True)
+    assert "were not read" in operator.run("scale", "solo", "2", exits=2)
