@@ -259,7 +259,7 @@ def _why_not_ready(pod: Pod) -> str:
         return "waits for a node"
     if pod.is_ready:
         return "on a silent node"
-    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    statuses = pod.status.all_containers
     return next((status.state.waiting.reason for status in statuses if status.state.waiting), "") or "not ready"
 
 

@@ -16,7 +16,6 @@ from muster.engines.kubernetes.objects.pod import Pod
 from muster.engines.kubernetes.objects.workload import Workload
 from muster.model.cluster_view import Readiness, WorkloadSummary
 
-_STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
 _FIRST_REPORT = timedelta(seconds=30)
 """A kubelet has reported on a new pod by then, and a controller has created a new workload's pods."""
 
@@ -103,11 +102,9 @@ def _wanted(workload: Workload, pods: Sequence[Pod]) -> int:
 
 
 def _has_failed(pod: Pod) -> bool:
-    states = (status.state for status in (*pod.status.init_container_statuses, *pod.status.container_statuses))
     return any(
-        (state.waiting and state.waiting.reason not in _STARTING_REASONS)
-        or (state.terminated and state.terminated.exit_code)
-        for state in states
+        status.waits_after_failure or (status.state.terminated and status.state.terminated.exit_code)
+        for status in pod.status.all_containers
     )
 
 

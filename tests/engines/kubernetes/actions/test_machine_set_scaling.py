@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
-from muster.engines.kubernetes.actions import machine_set_scaling
+from muster.engines.kubernetes.actions import machine_owners
 from muster.engines.kubernetes.actions.machine_state import counted_by
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.engines.kubernetes.objects.machine import MachineSet
@@ -185,17 +185,20 @@ def test_an_old_set_that_takes_the_oldest_cannot_tell_a_very_old_machine_from_th
     assert bool(stage.observe.machine_of(stage.node("w1").ref).cannot_delete) is is_refused
 
 
+def with_annotations_of(write):
+    meta = write.target.metadata
+    return replace(write.target, metadata=replace(meta, annotations={**meta.annotations, **write.annotations}))
+
+
 def test_a_machine_that_was_taken_in_the_place_of_another_is_still_paid_for_once():
     chosen = {"machine.openshift.io/delete-machine": "muster/op"}
     members = (nodeless("first", annotations=chosen), nodeless("taken", annotations=chosen, deleting=0), nodeless("c"))
     items = with_set(machine_set(*members, replicas=2), annotations={"muster/shrunk-for": "uid-first"})
     store = ObjectIndex(read(list_of(*items), complete=True).cluster)
-    shrunk = machine_set_scaling.next_deletion_write(store, deleting("taken"), "op", NOW)
-    assert shrunk.spec.replicas == 1
-    store.machine_sets.put(replace(shrunk, spec=replace(shrunk.spec, replicas=2)))
-    assert [
-        machine_set_scaling.next_deletion_write(store, deleting(name), "op", NOW) for name in ("first", "taken")
-    ] == [
+    shrunk = machine_owners.next_write(store, deleting("taken"), "op", NOW)
+    assert shrunk.replicas == 1
+    store.machine_sets.put(with_annotations_of(shrunk))
+    assert [machine_owners.next_write(store, deleting(name), "op", NOW) for name in ("first", "taken")] == [
         None,
         None,
     ]
@@ -206,13 +209,13 @@ def test_a_machine_that_was_taken_in_the_place_of_another_is_still_paid_for_once
 def test_a_set_shrinks_only_once_the_machine_has_the_annotations_of_every_release(key, value):
     items = machine_set(nodeless("a", annotations={f"machine.openshift.io/{key}": value}), nodeless("b"))
     store = ObjectIndex(read(list_of(*items), complete=True).cluster)
-    annotated = machine_set_scaling.next_deletion_write(store, deleting("a"), "op", NOW)
-    assert annotated.metadata.annotations == {
+    annotated = machine_owners.next_write(store, deleting("a"), "op", NOW)
+    assert annotated.annotations == {
         "machine.openshift.io/delete-machine": "muster/op",
         "machine.openshift.io/cluster-api-delete-machine": "muster/op",
     }
-    store.machines.put(annotated)
-    assert machine_set_scaling.next_deletion_write(store, deleting("a"), "op", NOW).spec.replicas == 1
+    store.machines.put(with_annotations_of(annotated))
+    assert machine_owners.next_write(store, deleting("a"), "op", NOW).replicas == 1
 
 
 @pytest.mark.parametrize(

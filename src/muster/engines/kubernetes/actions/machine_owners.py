@@ -14,16 +14,17 @@ from datetime import datetime
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from muster.engines.kubernetes.actions import (
+    cluster_api_groups,
     cluster_api_machines,
     cluster_api_scaling,
     machine_set_scaling,
     machine_state,
     node_claims,
 )
-from muster.engines.kubernetes.actions.machine_writes import Delete, MachineWrite, Mark, Resize
+from muster.engines.kubernetes.actions.machine_writes import MachineWrite, Resize
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, by_owner, identity, ref_of
 from muster.engines.kubernetes.objects.cluster_api import ClusterApiMachine
-from muster.engines.kubernetes.objects.machine import Machine, MachineSet
+from muster.engines.kubernetes.objects.machine import Machine
 from muster.engines.kubernetes.objects.node import Node
 from muster.engines.kubernetes.objects.node_claim import NodeClaim
 from muster.model.errors import StepFailedError
@@ -55,27 +56,6 @@ class _Owner(Generic[M]):
     """Why a node that says it is this owner's has no record to act through."""
 
 
-def _openshift_write(index: ObjectIndex, machine: Machine, operation: str, now: datetime) -> MachineWrite | None:
-    step = DeleteMachine(MachineRef(machine.subject, identity(machine.metadata)))
-    match machine_set_scaling.next_deletion_write(index, step, operation, now):
-        case Machine() as marked:
-            return Mark(
-                "Machine", marked, {key: marked.metadata.annotations[key] for key in machine_state.DELETE_FIRST}
-            )
-        case MachineSet() as shrunk:
-            record = {machine_state.SHRUNK_FOR: shrunk.metadata.annotations[machine_state.SHRUNK_FOR]}
-            return Resize("MachineSet", shrunk, shrunk.spec.replicas, record)
-        case machine_set_scaling.DeleteStandaloneMachine():
-            return Delete("Machine", machine)
-        case None:
-            return None
-
-
-def _openshift_growth(index: ObjectIndex, step: GrowMachineSet) -> Resize | None:
-    grown = machine_set_scaling.grown_machine_set(index, step)
-    return Resize("MachineSet", grown, step.after) if grown else None
-
-
 _OWNERS: tuple[_Owner[Any], ...] = (
     _Owner[Machine](
         kind="Machine",
@@ -85,17 +65,17 @@ _OWNERS: tuple[_Owner[Any], ...] = (
         state=machine_state.machine_state,
         sets=machine_set_scaling.group_states,
         left_behind=machine_set_scaling.left_behind,
-        next_write=_openshift_write,
-        growth=_openshift_growth,
+        next_write=machine_set_scaling.next_write,
+        growth=machine_set_scaling.growth,
     ),
     _Owner[ClusterApiMachine](
         kind=cluster_api_machines.KIND,
-        set_kinds=(cluster_api_scaling.SET_KIND, cluster_api_scaling.DEPLOYMENT_KIND, cluster_api_scaling.CLUSTER_KIND),
+        set_kinds=(cluster_api_groups.SET_KIND, cluster_api_groups.DEPLOYMENT_KIND, cluster_api_groups.CLUSTER_KIND),
         of_node=cluster_api_machines.machines_of,
         naming=cluster_api_machines.machines_naming,
         state=cluster_api_scaling.machine_state,
-        sets=cluster_api_scaling.group_states,
-        left_behind=cluster_api_scaling.left_behind,
+        sets=cluster_api_groups.group_states,
+        left_behind=cluster_api_groups.left_behind,
         next_write=cluster_api_scaling.next_write,
         growth=cluster_api_scaling.growth,
         out_of_reach=cluster_api_machines.out_of_reach,
@@ -189,8 +169,8 @@ def unread_sets(index: ObjectIndex) -> list[Unknown]:
     in_sets = index.cluster_api_machines.lookup(by_owner, "MachineSet")
     kinds = ["NodePool"] if index.node_claims else []
     own = (machine for machine in in_sets if cluster_api_machines.is_own(index, machine))
-    if any(cluster_api_scaling.group_of(index, machine) is None for machine in own):
-        kinds += (cluster_api_scaling.SET_KIND, cluster_api_scaling.DEPLOYMENT_KIND)
+    if any(cluster_api_groups.group_of(index, machine) is None for machine in own):
+        kinds += (cluster_api_groups.SET_KIND, cluster_api_groups.DEPLOYMENT_KIND)
     return list(filter(None, map(index.unread, kinds)))
 
 

@@ -6,13 +6,11 @@ the count is lowered only when all that rank first are meant to go. The write th
 UIDs on the set, so a step that is repeated does not lower it twice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from muster.engines.kubernetes.actions import machine_state
+from muster.engines.kubernetes.actions.machine_writes import Annotate, Delete, MachineWrite, Resize, must_grow
 from muster.engines.kubernetes.actions.node_locks import FIELD_MANAGER
 from muster.engines.kubernetes.actions.object_index import ObjectIndex, identity
 from muster.engines.kubernetes.actions.preconditions import require_own_lock
@@ -20,7 +18,7 @@ from muster.engines.kubernetes.objects.machine import Machine, MachineSet
 from muster.engines.kubernetes.objects.node import SCALING_DOWN_KEY
 from muster.model.errors import StepFailedError, StepRefusedError
 from muster.model.provider import GroupMember, GroupState, PowerState
-from muster.model.step import DeleteMachine, GrowMachineSet
+from muster.model.step import GrowMachineSet
 from muster.text.secret_redaction import without_secrets
 from muster.text.wording import listed
 
@@ -94,62 +92,38 @@ def _power(machine: Machine) -> PowerState:
     return PowerState.RUNNING if has_started else PowerState.STARTING
 
 
-class DeleteStandaloneMachine(Struct, frozen=True):
-    """For a Machine that has no set."""
-
-    machine: Machine
-
-
-DeletionWrite = Machine | MachineSet | DeleteStandaloneMachine
-"""A Machine with its new annotations, after which the step goes on, or a MachineSet with its lower count and record."""
-
-
-def grown_machine_set(index: ObjectIndex, step: GrowMachineSet) -> MachineSet | None:
+def growth(index: ObjectIndex, step: GrowMachineSet) -> Resize | None:
     """None if it already has the count."""
-    if (machine_set := _sets_by_name(index).get(step.set)) is None:
-        raise StepFailedError(f"There is no MachineSet called {step.set}.")
-    count = machine_set.spec.replicas
-    if count == step.after:
-        return None
-    if count != step.before:
-        raise StepFailedError(f"Somebody has changed the count of {step.set} from {step.before} to {count}.")
-    if step.after < count:
-        raise StepFailedError(f"{step.set} would choose for itself which of its Machines to delete.")
-    return _resized(machine_set, step.after)
+    machine_set = _sets_by_name(index)[step.set]
+    return _resize(machine_set, step.after, {}) if must_grow(step, machine_set.spec.replicas) else None
 
 
-def _resized(machine_set: MachineSet, count: int) -> MachineSet:
+def _resize(machine_set: MachineSet, count: int, annotations: Mapping[str, str]) -> Resize:
     if reason := machine_set.why_idle:
         raise StepFailedError(f"Leaving {machine_set.metadata.name} alone: {reason}.")
-    return replace(machine_set, spec=replace(machine_set.spec, replicas=count))
+    return Resize("MachineSet", machine_set, count, annotations)
 
 
-def next_deletion_write(index: ObjectIndex, step: DeleteMachine, operation: str, now: datetime) -> DeletionWrite | None:
-    """The next write, or None if none is left."""
-    if (machine := machine_state.find_machine(index, step.machine)) is None:
-        return None
+def next_write(index: ObjectIndex, machine: Machine, operation: str, now: datetime) -> MachineWrite | None:
+    """The next write of its deletion, or None if none is left."""
     machine_set = machine_state.set_of(index, machine)
     if machine_set and machine_state.is_shrunk_for(machine_set, machine):
         return None
     if machine.is_deleting:
         must_shrink = machine_set and _is_chosen(machine, operation) and _deleted_out_of_order(index, machine_set)
-        return _shrunk(index, machine_set, [machine]) if machine_set and must_shrink else None
+        return _shrink(index, machine_set, [machine]) if machine_set and must_shrink else None
     _require_deletable(index, machine, operation, now)
-    return _from_set(index, machine, machine_set, operation, now) if machine_set else DeleteStandaloneMachine(machine)
+    return _from_set(index, machine, machine_set, operation, now) if machine_set else Delete("Machine", machine)
 
 
 def _from_set(
     index: ObjectIndex, machine: Machine, machine_set: MachineSet, operation: str, now: datetime
-) -> Machine | MachineSet:
+) -> Annotate | Resize:
     rivals = machine_state.deletion_rivals(index, machine)
     unchosen = [rival.name for rival in rivals if not _is_annotated(rival, operation)]
     # Annotating one that ranks first anyway changes nothing, and lets the last of the rivals shrink for them all.
     if not _is_annotated(machine, operation) and (not unchosen or machine_state.is_deleted_first(index, machine)):
-        annotations = {
-            **machine.metadata.annotations,
-            **dict.fromkeys(machine_state.DELETE_FIRST, _annotation_value(operation)),
-        }
-        return replace(machine, metadata=replace(machine.metadata, annotations=annotations))
+        return Annotate("Machine", machine, dict.fromkeys(machine_state.DELETE_FIRST, _annotation_value(operation)))
     if unchosen:
         raise StepRefusedError(
             f"{machine.subject} cannot be deleted: making {machine_set.metadata.name} smaller could take "
@@ -157,7 +131,7 @@ def _from_set(
         )
     for rival in rivals:
         _require_deletable(index, rival, operation, now)
-    return _shrunk(index, machine_set, [machine, *rivals])
+    return _shrink(index, machine_set, [machine, *rivals])
 
 
 def _require_deletable(index: ObjectIndex, machine: Machine, operation: str, now: datetime) -> None:
@@ -188,8 +162,6 @@ def _deleted_out_of_order(index: ObjectIndex, machine_set: MachineSet) -> bool:
     return is_waited_for and machine_state.remaining_count(index, machine_set) < machine_set.spec.replicas
 
 
-def _shrunk(index: ObjectIndex, machine_set: MachineSet, going: list[Machine]) -> MachineSet:
-    meta, spec = machine_set.metadata, machine_set.spec
+def _shrink(index: ObjectIndex, machine_set: MachineSet, going: list[Machine]) -> Resize:
     record = " ".join(identity(machine.metadata) for machine in (*machine_state.shrunk_for(index, machine_set), *going))
-    metadata = replace(meta, annotations={**meta.annotations, machine_state.SHRUNK_FOR: record})
-    return replace(_resized(machine_set, spec.replicas - len(going)), metadata=metadata)
+    return _resize(machine_set, machine_set.spec.replicas - len(going), {machine_state.SHRUNK_FOR: record})

@@ -211,7 +211,7 @@ def _failure_of(pod: Pod) -> str | None:
     name = pod.metadata.name
     if pod.status.phase == "Failed":
         return f"{name} has failed"
-    for container in () if pod.is_ready else (*pod.status.init_container_statuses, *pod.status.container_statuses):
+    for container in () if pod.is_ready else pod.status.all_containers:
         waiting, ended = container.state.waiting, container.state.terminated
         if waiting and waiting.reason in _CANNOT_START:
             return f"the container {container.name} of {name} is in {waiting.reason}"

@@ -73,11 +73,6 @@ def release_of_kubelets(versions: Iterable[str]) -> ReleaseRange:
     return ReleaseRange(frozenset({(4, minor)}), is_from_kubelets=True)
 
 
-def release_of_versions(versions: Iterable[str]) -> ReleaseRange:
-    """From OpenShift's own version strings, any of which may be the one in use."""
-    return ReleaseRange(frozenset(_parsed(versions)))
-
-
 def _in_use(version: ClusterVersion) -> Iterator[str]:
     """The target first. An update in the spec may never be accepted, so it does not count."""
     yield version.status.desired.version

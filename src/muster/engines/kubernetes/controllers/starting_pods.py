@@ -20,10 +20,9 @@ from muster.engines.kubernetes.controllers.node_liveness import NodeLiveness
 from muster.engines.kubernetes.controllers.workloads import Owners
 from muster.engines.kubernetes.objects.metadata import find_condition
 from muster.engines.kubernetes.objects.node import KARPENTER_KEYS, SCALING_DOWN_KEY
-from muster.engines.kubernetes.objects.pod import ContainerStatus, Pod
+from muster.engines.kubernetes.objects.pod import Pod
 from muster.model.thresholds import Thresholds
 
-_ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 _FIRST_STATUS = timedelta(seconds=5)
 """A kubelet reports a pod unready as it takes it up. A later change means that it has been ready since."""
 _OLDER = timedelta(minutes=1)
@@ -59,7 +58,7 @@ class StartingPods:
             return False
         if not (self._cluster.now and pod.metadata.creation_timestamp) or self.age(pod) >= self._patience:
             return False
-        if any(status.state.waiting.reason not in _ORDINARY_WAITS for status in _statuses(pod) if status.state.waiting):
+        if any(status.waits_after_failure for status in pod.status.all_containers):
             return False
         ready, began = pod.condition("Ready"), pod.status.start_time
         if not (began and ready and ready.last_transition_time):
@@ -69,8 +68,8 @@ class StartingPods:
     def _will_work(self, pod: Pod) -> bool:
         if pod.metadata.controller is None or is_mirror(pod):
             return False
-        family = self._owners.pods_of(self._owners.owner_chain(pod)[-1])
-        siblings = [other for other in family if not (other.is_finished or other.is_terminating)]
+        owned = self._owners.pods_of(self._owners.owner_chain(pod)[-1])
+        siblings = [other for other in owned if not (other.is_finished or other.is_terminating)]
         alike = [other for other in siblings if _revision(other) == _revision(pod)]
         if serving := list(filter(self._kubelets.is_serving, alike)):
             return self.has_drain or any(self.age(other) >= self.age(pod) + _OLDER for other in serving)
@@ -79,11 +78,7 @@ class StartingPods:
 
 
 def has_restarted(pod: Pod) -> bool:
-    return any(status.restart_count for status in _statuses(pod))
-
-
-def _statuses(pod: Pod) -> Sequence[ContainerStatus]:
-    return (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    return any(status.restart_count for status in pod.status.all_containers)
 
 
 def _revision(pod: Pod) -> tuple[str, str | None]:

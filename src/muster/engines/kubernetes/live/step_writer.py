@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from muster.engines.kubernetes.actions import machine_owners, preconditions
-from muster.engines.kubernetes.actions.machine_writes import Delete, MachineWrite, Mark, Resize
+from muster.engines.kubernetes.actions.machine_writes import Annotate, Delete, MachineWrite, Resize
 from muster.engines.kubernetes.actions.node_locks import FIELD_MANAGER, LOCK_ANNOTATION
 from muster.engines.kubernetes.actions.object_index import ObjectIndex
 from muster.engines.kubernetes.live.cluster_reader import ALL_OBJECTS, ListScope
@@ -215,7 +215,7 @@ def _machine_request(write: MachineWrite, kind: Kind) -> WriteRequest:
     match write:
         case Delete():
             return delete(kind, write.target)
-        case Mark():
+        case Annotate():
             return patch(kind, write.target, annotations=write.annotations)
         case Resize():
             # The scale subresource could not record, in the same write, for which Machines the count was lowered.

@@ -179,6 +179,11 @@ class ContainerStatus(ApiStruct, frozen=True):
     allocated_resources: dict[ResourceName, Quantity] | None = None
     restart_count: int = 0
 
+    @property
+    def waits_after_failure(self) -> bool:
+        waiting = self.state.waiting
+        return waiting is not None and waiting.reason not in ("", "ContainerCreating", "PodInitializing")
+
 
 class PodStatus(ApiStruct, frozen=True):
     phase: Keyword = ""
@@ -193,6 +198,11 @@ class PodStatus(ApiStruct, frozen=True):
     """Not the API's: the reader adds it for a pod that has a node and may be failing."""
     reason: Keyword = ""
     """Why it failed as a whole, such as Evicted."""
+
+    @property
+    def all_containers(self) -> tuple[ContainerStatus, ...]:
+        """The init containers first."""
+        return self.init_container_statuses + self.container_statuses
 
 
 class Pod(ApiStruct, frozen=True):

@@ -11,8 +11,8 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from muster.engines.kubernetes.actions import cluster_api_machines, cluster_api_scaling, node_claims
-from muster.engines.kubernetes.actions.cluster_api_scaling import DEPLOYMENT_KIND, SET_KIND, MachineGroup
+from muster.engines.kubernetes.actions import cluster_api_groups, cluster_api_machines, node_claims
+from muster.engines.kubernetes.actions.cluster_api_groups import DEPLOYMENT_KIND, SET_KIND, MachineGroup
 from muster.engines.kubernetes.actions.machine_owners import instance_of, records_of
 from muster.engines.kubernetes.actions.node_locks import with_cordon
 from muster.engines.kubernetes.actions.object_index import ref_of
@@ -120,7 +120,7 @@ class SimulatedMachineOwners:
         for node in list(self._nodes_of(record)):
             self._nodes.remove(node)
         self._store.tables[_kind_of(record)].remove(record)
-        group = cluster_api_scaling.group_of(self._store, record) if isinstance(record, ClusterApiMachine) else None
+        group = cluster_api_groups.group_of(self._store, record) if isinstance(record, ClusterApiMachine) else None
         if group and len(group.active_sets) == 1:
             self.resize(group.scaled)
 

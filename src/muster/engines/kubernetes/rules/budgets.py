@@ -133,7 +133,7 @@ def _fault(
 
 def _pod_evidence(unhealthy_pods: Sequence[Pod]) -> Iterator[str]:
     for pod in unhealthy_pods[:_UNHEALTHY_PODS_SHOWN]:
-        statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+        statuses = pod.status.all_containers
         reason = next((f": {status.state.waiting.reason}" for status in statuses if status.state.waiting), "")
         if pod.spec.node_name and not pod.is_terminating:
             yield f"{pod.metadata.name}, on {pod.spec.node_name}, is not Ready{reason}."

@@ -310,7 +310,7 @@ def _state_of(pod: Pod) -> str:
     name = pod.metadata.name
     if not pod.spec.node_name:
         return f"{name} has no node yet."
-    statuses = pod.status.init_container_statuses + pod.status.container_statuses
+    statuses = pod.status.all_containers
     reason = next((status.state.waiting.reason for status in statuses if status.state.waiting), "")
     return f"{name}, on {pod.spec.node_name}, is {f'in {reason}' if reason else 'not serving'}."
 
