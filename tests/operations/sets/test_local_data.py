@@ -1,11 +1,15 @@
 """What a set's operations, and its `disposable_volumes`, do about node-local data."""
 
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
 from muster.app.engine_registry import rehearsal_of
 from muster.model.intent import DrainIntent, MaintainIntent, RetireIntent
 from muster.model.journal import OperationStatus
+from muster.model.provider import AttachedDisk
+from muster.model.step import LaunchInstances
 from muster.model.thresholds import Thresholds
 from tests.engines.kubernetes.rehearsal.harness import deployment
 from tests.engines.kubernetes.rehearsal.test_local_data import host_path
@@ -13,7 +17,7 @@ from tests.engines.nomad.builders import node
 from tests.engines.nomad.forecast.drain_builders import running
 from tests.engines.nomad.rehearsal.test_local_data import BIND
 from tests.engines.rehearsal_faults import spoil
-from tests.operations.fleets import Kubernetes, Nomad
+from tests.operations.fleets import Kubernetes, Nomad, instance
 from tests.operations.sets.set_harness import SMALL, SetHarness
 
 
@@ -94,3 +98,18 @@ def test_cancelling_a_halted_roll_ends_it_and_keeps_a_new_machine_with_data(halt
     assert "muster retire new-1 --accept data:new-1" in ended.summary
     assert set_harness.run(RetireIntent, ["new-1"], accept=("data:new-1",)).status is OperationStatus.DONE
     assert set_harness.instances == list("abcde")
+
+
+@pytest.mark.parametrize(("age", "is_kept"), [(timedelta(0), False), (timedelta(days=3), True)])
+def test_a_halted_roll_keeps_the_disks_of_an_instance_that_its_group_took_from_standby(age, is_kept):
+    set_harness = SetHarness(Nomad(SMALL), group=True)
+    set_harness.shop.image = "never joins"
+    killed = set_harness.go_until(LaunchInstances, set_harness.roll())
+    instances, key = set_harness.cloud.instances, instance("new-1")
+    instances[key] = replace(instances[key], disks=(AttachedDisk("db", "auto-delete disk"),))
+    set_harness.shop.set("new-1", launched_at=set_harness.truth.now - age)
+    ended = set_harness.runner.resume(killed, set_harness)
+    assert ended.status is OperationStatus.STOPPED
+    assert ("--accept data:new-1" in ended.summary) is is_kept
+    assert set_harness.runner.cancel(ended, set_harness).status is OperationStatus.CANCELLED
+    assert ("new-1" in set_harness.instances) is is_kept

@@ -7,16 +7,21 @@ stays there for any later operation, with any journal.
 """
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from muster.forecast.safety_checks import may_lose_data
 from muster.model.accepted_risks import DATA_RISK
 from muster.model.forecast import LocalVolume
 from muster.model.note import PhaseEntered
 from muster.model.observation import Cordoned, NodeState
-from muster.model.step import NodeRef, SetNodeLock
+from muster.model.provider import GroupMember
+from muster.model.step import LaunchInstances, NodeRef, SetNodeLock
 from muster.operations.observed_state import ObservedState
 from muster.text.accept_flags import OVERRIDE, accept_flag
 from muster.text.wording import listed
+
+_CLOCK_SKEW = timedelta(minutes=2)
+"""Between the provider, which dates an instance, and the cluster, which dates its launch."""
 
 
 def data_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
@@ -30,8 +35,7 @@ def data_refusals(seen: ObservedState, node: NodeRef) -> Iterator[str]:
 def data_at_stake(seen: ObservedState, node: NodeRef) -> str:
     """Such as `holds host volume "pg"`. It is empty if the machine has no data that must be kept."""
     state = seen.cluster.node(node)
-    members = seen.reading.group_state.members if seen.reading else ()
-    member = None if state else next((member for member in members if member.id in (node.instance, node.id)), None)
+    member = None if state else _member_of(seen, node)
     volumes = (*seen.cluster.data_on(node, member), *_attached_disks(seen, node))
     kept = [volume for volume in volumes if not may_lose_data(seen, node, volume.name)]
     held = [volume.description for volume in kept if not volume.is_suspected]
@@ -47,6 +51,11 @@ def data_to_record_in_lock(seen: ObservedState, node: NodeState) -> tuple[str, .
     return tuple(sorted({*untraced, *(node.lock.data if node.lock else ())}))
 
 
+def _member_of(seen: ObservedState, node: NodeRef) -> GroupMember | None:
+    members = seen.reading.group_state.members if seen.reading else ()
+    return next((member for member in members if member.id in (node.instance, node.id)), None)
+
+
 def _attached_disks(seen: ObservedState, node: NodeRef) -> list[LocalVolume]:
     """They are made with their instance, so those of one that this operation launched hold nothing older."""
     answer = seen.answer_for(node)
@@ -55,7 +64,11 @@ def _attached_disks(seen: ObservedState, node: NodeRef) -> list[LocalVolume]:
 
 
 def _is_new(seen: ObservedState, node: NodeRef) -> bool:
-    return any(note.member in (node.instance, node.id) for note in seen.history.done(PhaseEntered))
+    """A group may answer a launch with an instance from its standby pool, which is older and has kept its disks."""
+    if not any(note.member in (node.instance, node.id) for note in seen.history.done(PhaseEntered)):
+        return False
+    member, launches = _member_of(seen, node), seen.history.entries(LaunchInstances)
+    return not (launches and member and member.launched_at and member.launched_at < launches[0].at - _CLOCK_SKEW)
 
 
 def _is_cleared(seen: ObservedState, node: NodeRef, volume: LocalVolume) -> bool:
