@@ -66,7 +66,7 @@ def with_reading(history: FindingHistory | None, reading: ClusterReading, *, fol
     old = history or FindingHistory(cluster_ids=(), began=reading.now, read_at=reading.now)
     now, unread = max(reading.now, old.read_at), reading.unread
     has_gap = now - old.read_at > (_LONGEST_PAUSE if follows_last else _SHORTEST_GAP)
-    was_blind = not history or has_gap or not set(old.unread) <= set(unread)
+    may_be_earlier = not history or has_gap or not set(old.unread) <= set(unread)
     index, known = FaultIndex(reading.findings, reading.identify), {fault.key: fault for fault in old.faults}
 
     faults: dict[tuple[str, str], RecordedFault] = {}
@@ -75,9 +75,9 @@ def with_reading(history: FindingHistory | None, reading: ClusterReading, *, fol
         if before := known.get(fault.key):
             faults[fault.key] = fault = replace(fault, since=before.since, at_least=before.at_least)
             if fault.severity.rank > before.severity.rank:
-                changes.append(RecordedChange(now, HistoryEvent.WORSENED, fault, was_blind))
+                changes.append(RecordedChange(now, HistoryEvent.WORSENED, fault, may_be_earlier))
         else:
-            faults[fault.key] = replace(fault, at_least=was_blind)
+            faults[fault.key] = replace(fault, at_least=may_be_earlier)
     undecided = {reading.identify(fact.subject) for fact in reading.unknown} - {"cluster"}
     for key, fault in known.items():
         if key in faults:
@@ -87,12 +87,12 @@ def with_reading(history: FindingHistory | None, reading: ClusterReading, *, fol
         if key in index.effects or is_still_down or _may_be_hidden(fault, unread, undecided):
             faults[key] = fault
         else:
-            changes.append(RecordedChange(now, HistoryEvent.CLEARED, fault, was_blind))
+            changes.append(RecordedChange(now, HistoryEvent.CLEARED, fault, may_be_earlier))
     # Those that are known keep their place, or a fault beyond the limit would appear again and again.
     new = [fault for key, fault in faults.items() if key not in known]
     kept = [fault for key, fault in faults.items() if key in known]
     new = new[: MAX_FAULTS - len(kept)]
-    changes += [RecordedChange(now, HistoryEvent.APPEARED, fault, was_blind) for fault in new]
+    changes += [RecordedChange(now, HistoryEvent.APPEARED, fault, may_be_earlier) for fault in new]
     return _bounded(
         replace(
             old,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from muster.engines.common.known_messages import recognise
 from muster.engines.kubernetes.controllers.eviction import UNHEALTHY_PODS
-from muster.engines.kubernetes.input.pastes.paste_rules import CodedFault, PasteRuleContext, command_for
+from muster.engines.kubernetes.input.pastes.paste_context import CodedFault, PasteRuleContext, command_for
 from muster.engines.kubernetes.input.pastes.pasted_rows import WORKLOADS, MachineRow, NodeRow, ObjectRow
 from muster.engines.kubernetes.messages import kubelet, progress
 from muster.engines.kubernetes.messages.catalogue import CATALOGUE

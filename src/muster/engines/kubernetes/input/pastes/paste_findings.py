@@ -6,12 +6,8 @@ from muster.engines.common.findings import RuleResults, apply_rules
 from muster.engines.common.rule_discovery import declared_rules
 from muster.engines.kubernetes.input.pastes import paste_rules
 from muster.engines.kubernetes.input.pastes.object_rules import object_faults
-from muster.engines.kubernetes.input.pastes.paste_rules import (
-    CodedFault,
-    PasteRuleContext,
-    partly_described_faults,
-    refusal_faults,
-)
+from muster.engines.kubernetes.input.pastes.paste_context import CodedFault, PasteRuleContext
+from muster.engines.kubernetes.input.pastes.paste_rules import partly_described_faults, refusal_faults
 from muster.engines.kubernetes.input.pastes.pod_rules import pod_faults
 from muster.grouping import group_by
 from muster.model.finding import Severity, Unknown

@@ -11,8 +11,8 @@ from muster.engines.kubernetes.cluster import Cluster
 from muster.engines.kubernetes.controllers.csr_approval import BOOTSTRAPPER
 from muster.engines.kubernetes.input.pastes.message_findings import with_message_findings
 from muster.engines.kubernetes.input.pastes.message_rows import PastedMessages
+from muster.engines.kubernetes.input.pastes.paste_context import PasteRuleContext
 from muster.engines.kubernetes.input.pastes.paste_findings import findings_of_rows
-from muster.engines.kubernetes.input.pastes.paste_rules import PasteRuleContext
 from muster.engines.kubernetes.input.pastes.pasted_rows import NodeRow, PastedRows
 from muster.engines.kubernetes.objects.kinds import KINDS, Kind
 from muster.engines.kubernetes.objects.node import MACHINE_ANNOTATION

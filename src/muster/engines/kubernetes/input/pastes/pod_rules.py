@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from muster.engines.common.known_messages import RecognisedMessage, recognise
 from muster.engines.common.node_or_workload import FailingRevision, NodeRole, faulty_nodes, who_is_at_fault
-from muster.engines.kubernetes.input.pastes.paste_rules import CodedFault, PasteRuleContext, command_for
+from muster.engines.kubernetes.input.pastes.paste_context import CodedFault, PasteRuleContext, command_for
 from muster.engines.kubernetes.input.pastes.pasted_rows import PodRow
 from muster.engines.kubernetes.messages import kubelet
 from muster.engines.kubernetes.messages.catalogue import CATALOGUE
