@@ -157,3 +157,10 @@ def test_gates_run_in_turn_until_one_fails_and_are_told_the_nodes(capsys):
 def test_a_gate_that_hangs_or_cannot_be_run_fails(gate, seconds, ending):
     with pytest.raises(StepRefusedError, match=ending):
         run_command(RunGates((NODE,), (gate,)), timedelta(seconds=seconds))
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_what_a_gate_leaves_running_is_ended(tmp_path, status):
+    with suppress(StepRefusedError):
+        run_command(RunGates((NODE,), (f"sleep 99 & echo $! > pid; exit {status}",)))
+    wait_for(lambda: not live_process(int((tmp_path / "pid").read_text())), "the child to end", timeout=10)

@@ -2,7 +2,8 @@
 
 Interrupting a package upgrade can do more harm than finishing it, so a command may run for `COMMAND_OVERTIME` past the
 deadline. Only then, or when the operator insists or muster dies, does it get SIGTERM, and SIGKILL
-`SIGTERM_GRACE` later. A gate only looks, so it is ended at once.
+`SIGTERM_GRACE` later. A gate only looks, so it is ended at once. So is what it leaves running, which would pile up
+with each try.
 """
 
 import fcntl
@@ -56,7 +57,9 @@ def _run_gates(
         left = _GATE_TIMEOUT if time_left is None else time_left - timedelta(seconds=time.monotonic() - began)
         argv, show = ("/bin/sh", "-c", command, "muster", *names), partial(_show, f"gate {number}")
         try:
-            run_program(argv, variables, show, min(left, _GATE_TIMEOUT), Termination(requested=request))
+            run_program(
+                argv, variables, show, min(left, _GATE_TIMEOUT), Termination(requested=request, ends_children=True)
+            )
         except ProgramError as error:
             raise StepRefusedError(f"Gate {number} {error}.") from error
 

@@ -53,7 +53,7 @@ class ProgramError(Exception):
 
 @dataclass(frozen=True)
 class Termination:
-    """How a program is ended before it has finished."""
+    """How a program is ended."""
 
     grace: timedelta = timedelta(0)
     """The time from SIGTERM to SIGKILL."""
@@ -61,6 +61,8 @@ class Termination:
     """Setting it ends the program, as its timeout would."""
     lock: BinaryIO | None = None
     """A file that stays open until the program has ended, even if muster dies first."""
+    ends_children: bool = False
+    """Whether its process group is ended even when the program exits by itself."""
 
 
 _AT_ONCE = Termination()
@@ -75,7 +77,8 @@ def run_program(
 ) -> None:
     """Raises `ProgramError` unless it exits 0. It has no input and no terminal, and `show` gets each line of output.
 
-    Its process group is ended at the timeout, or if muster ends first. What it leaves behind on exiting lives on.
+    Its process group is ended at the timeout, or if muster ends first. What it leaves behind on exiting lives on,
+    unless `termination` says otherwise.
     """
     try:
         with _guarded(argv, variables, termination) as run:
@@ -115,7 +118,7 @@ def _guarded(argv: Sequence[str], variables: Mapping[str, str], termination: Ter
         try:
             yield _Run(program, output, guard, to_guard)
         finally:
-            if program.returncode is not None and not to_guard.closed:
+            if program.returncode is not None and not (to_guard.closed or termination.ends_children):
                 to_guard.write(b"\n")
             pipes.close()
             # The guard needs no help, so a muster that is on its way out does not wait for the grace period.
