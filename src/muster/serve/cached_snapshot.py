@@ -5,7 +5,7 @@ The drain of every node is forecast on a thread of its own, since that can cost 
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
@@ -32,6 +32,7 @@ from muster.model.forecast import Forecast, Prediction, ReplicaMove
 from muster.model.forecaster import Forecaster
 from muster.model.snapshot import Snapshot
 from muster.model.what_if import DrainOptions, WhatIf
+from muster.text.secret_redaction import is_secret
 
 T = TypeVar("T")
 
@@ -162,6 +163,18 @@ class CachedSnapshot:
         if selector is not None:
             filters = self.memo((filters, selector), lambda: with_node_selector(filters, self.snapshot, selector))
         return filter_findings(self.check, filters, lambda: self.memo("workloads", lambda: self.cluster_view.workloads))
+
+    def refuse_secret_labels(self, keys: Iterable[str]) -> None:
+        """Groups are named by a label's values, and whether a selector matches would confirm a guess at one."""
+
+        def is_secret_label(key: str) -> bool:
+            return any(is_secret(key, value) for value in set(self.forecaster.grouped_by(key).values()))
+
+        for key in keys:
+            if self.memo(("is_secret_label", key), partial(is_secret_label, key)):
+                raise InputError(
+                    f"A value of {key} looks like a credential, so only a terminal can select or group by it."
+                )
 
     def why(self, *targets: str) -> Diagnosis:
         return self.memo(("why", targets), lambda: self._context.why(self.snapshot, targets, no_progress, self._audit))

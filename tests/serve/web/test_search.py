@@ -28,7 +28,7 @@ def kubernetes():
     zone, role = "topology.kubernetes.io/zone", "node-role.kubernetes.io/ingress"
     items = [
         host("w1", "10.0.0.10", {zone: "a", "disk": "ssd", "owner": "walrus"}),
-        host("w2", "10.0.0.1", {zone: "ab", "disk": "hdd", role: ""}),
+        host("w2", "10.0.0.1", {zone: "ab", "disk": "hdd", role: "", "join-token": "narwhal"}),
         host("w3", "10.0.9.9", {zone: "b"}, ready="Unknown"),
         *(lease("w1"), lease("w2"), lease("w3", 60)),
         machine("metal-7", "w1"),
@@ -45,7 +45,10 @@ def kubernetes():
 
 @pytest.fixture(scope="module")
 def nomad():
-    first = {"Meta": {"rack": "r1", "owner": "walrus"}, "Attributes": {"kernel.name": "linux", "pin": "walrus"}}
+    first = {
+        "Meta": {"rack": "r1", "owner": "walrus", "token": "narwhal"},
+        "Attributes": {"kernel.name": "linux", "pin": "walrus"},
+    }
     nodes = [
         api_json.node("c1", HTTPAddr="10.0.0.1:4646", NodeClass="storage", **first),
         api_json.node("c2", Datacenter="dc2", Meta={"rack": "r2"}),
@@ -119,6 +122,26 @@ def test_a_right_guess_at_a_withheld_value_gets_the_same_page_as_a_wrong_one(req
         for guess in ("walrus", "quokka")
     )
     assert right == wrong != ""
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize(
+    "query",
+    ["check?selector=KEY=narwhal", "forecast?selector=KEY!=x", "forecast?each&by=KEY", "forecast?by=KEY=narwhal"],
+)
+@pytest.mark.parametrize(("engine", "key"), [("kubernetes", "join-token"), ("nomad", "meta.token")])
+def test_the_api_neither_compares_nor_groups_by_what_looks_like_a_credential(request, engine, key, query, method):
+    body = {"body": b"{}"} if method == "POST" else {}
+    reply = request.getfixturevalue(engine).get(f"/api/v1/{query.replace('KEY', key)}", method, **body)
+    assert (reply.status, b"narwhal" in reply.data) == (400, False)
+    assert f"{key} looks like a credential" in reply.json()["error"]
+
+
+@pytest.mark.parametrize(
+    "query", ["check?selector=owner=walrus", "forecast?selector=join-token", "forecast?each&by=owner"]
+)
+def test_the_api_takes_any_other_label(kubernetes, query):
+    assert kubernetes.get(f"/api/v1/{query}").status == 200
 
 
 def test_a_withheld_value_is_not_shown_with_its_key_and_its_selector_says_why_it_finds_nothing(kubernetes):

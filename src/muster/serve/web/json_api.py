@@ -26,6 +26,7 @@ from muster.serve.web.access_control import MAX_BODY_BYTES
 from muster.serve.web.metrics import MEDIA_TYPE, metrics_text
 from muster.serve.web.request_bodies import with_body
 from muster.text.durations import parse_duration
+from muster.text.label_selectors import keys_compared_by
 from muster.text.wording import format_duration, listed, quoted
 
 _MAX_VALUES = 1000
@@ -128,6 +129,9 @@ def _answer(cache: SnapshotCache, answer: Callable[[CachedSnapshot, Request], st
     if state.error:
         age = f" The last reading is {format_duration(state.age)} old." if state.age else ""
         raise UnavailableError(f"{state.error}{age}")
+    for selector in request.query_params.getlist("selector"):
+        cached.refuse_secret_labels(keys_compared_by(selector))
+    cached.refuse_secret_labels(by.partition("=")[0].strip() for by in request.query_params.getlist("by"))
     headers = {"Age": str(int(state.age.total_seconds()))} if state.age is not None else {}
     return Response(f"{answer(cached, request)}\n", headers=headers, media_type="application/json")
 
