@@ -8,7 +8,7 @@ from muster.serve.history.recorder import HistoryRecorder, RecordLocation
 from muster.serve.history.shared_record import StoreRecord
 from muster.serve.notifications.notifier import Notifier
 from muster.serve.notifications.receivers import receivers_of
-from muster.serve.snapshot_cache import SnapshotCache
+from muster.serve.snapshot_cache import CachedOperation, SnapshotCache
 from tests.engines.kubernetes.kubectl_json import NOW, lease, list_of, node, read, with_meta
 from tests.labs.toml import write_toml
 from tests.operations.journal.memory_store import Clock
@@ -21,7 +21,7 @@ class Host:
         self.folder, self.store, self.clock = folder, store, Clock()
         self.config = folder / "muster.toml"
         write_toml(self.config, {"version": 1, "notify": receivers})
-        self.started, self.down, self.cluster = 0, (), "one"
+        self.started, self.down, self.cluster, self.operations = 0, (), "one", []
 
     def start(self, state=None):
         self.started += 1
@@ -62,7 +62,7 @@ class Process:
             self.cache.publish(self.host.snapshot(), self.cache.clock())
         else:
             self.cache.snapshots.fail("The server refuses connections.")
-        self.cache.operations.publish((), self.cache.clock())
+        self.cache.operations.publish([CachedOperation(one, ()) for one in self.host.operations], self.cache.clock())
         self.recorder.tick()
         self.notifier.tick()
         if waits:

@@ -113,6 +113,20 @@ def test_a_fault_is_told_once_it_reaches_the_least_severity():
     assert team.watch(60, finding(severity="critical")).watch(60, DOWN).watch(60).titles == DEATH_AND_RETURN
 
 
+@pytest.mark.parametrize(
+    ("least", "events"),
+    [(Severity.WARNING, ["appeared", "worsened", "cleared"]), (Severity.CRITICAL, ["appeared", "cleared"])],
+)
+def test_a_warning_that_becomes_critical_is_told_as_that_once(least, events):
+    warning = replace(UNPLACED, severity=Severity.WARNING)
+    team = Team(severity=least).watch(60, warning).watch(10, UNPLACED).watch(60, warning)
+    assert len(team.messages) == len(events) - 2
+    team.watch(60, UNPLACED).watch(60, warning).watch(60, UNPLACED).watch(60)
+    assert team.titles == [f"capacity-exhausted {event} on {JOB}" for event in events]
+    assert (team.messages[-2].type, team.messages[-2].body.split()[0]) == ("failure", "Critical:")
+    assert [message.opens for message in team.messages[:-1]] == [message.resolves for message in team.messages[1:]]
+
+
 def test_a_kind_that_cannot_be_read_is_no_good_news():
     team = Team().watch(60, DOWN, **A_IS_DOWN).watch(900, unknown=[Unknown("cluster", "nodes", "kubectl get nodes")])
     assert team.titles == DEATH_AND_RETURN[:1]

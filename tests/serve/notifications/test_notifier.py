@@ -1,5 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
+from muster.model.intent import DrainIntent, ScaleIntent
+from muster.model.step import NodeRef
 from muster.serve.notifications.delivery import RETRY_SECONDS
 from muster.serve.web.metrics import metrics_text
 from tests.labs.processes import wait_for
@@ -7,6 +10,7 @@ from tests.labs.receivers import SECRET, webhook
 from tests.labs.toml import write_toml
 from tests.operations.journal.memory_store import MemoryStore
 from tests.serve.history.processes import Host
+from tests.serve.notifications.test_news import drain
 
 DIED, RETURNED = "node-down appeared on node/a", "node-down cleared on node/a"
 OUTAGE = ["the cluster cannot be watched", "the cluster is watched again"]
@@ -113,16 +117,37 @@ def test_a_receiver_that_hangs_holds_up_no_other_nor_an_exit(hook, tmp_path):
         assert (titles(hook), len(slow.attempts), slow.received) == ([DIED], 1, [])
 
 
-def test_a_dead_receiver_is_tried_a_bounded_number_of_times_and_shows_in_the_log_and_the_metrics(hook, tmp_path):
+def test_a_dead_receiver_shows_in_the_log_and_the_metrics_and_hears_what_is_still_news_once_it_is_back(hook, tmp_path):
     host = Host(tmp_path, team={"url": hook.url})
     host.down, hook.status = "a", 500
     host.run(40, process := host.start())
-    for _ in range(2 * len(RETRY_SECONDS)):
+    for _ in range(len(RETRY_SECONDS)):
         host.clock.let_pass(max(RETRY_SECONDS))
         process.step()
-    assert len(hook.attempts) == len(process.logged("undelivered")) == len(RETRY_SECONDS) + 1
+    assert len(hook.attempts) == len(process.logged("undelivered")) <= len(RETRY_SECONDS) + 2
     metrics = metrics_text(process.cache.cached_state()).decode()
     assert 'muster_notifications_total{receiver="team",result="dropped"} 1' in metrics
     assert 'muster_receiver_failing{receiver="team"} 1' in metrics
     assert SECRET not in metrics + str(process.events) + "".join(map(str, tmp_path.glob("state*/*")))
     assert not any(SECRET in path.read_text() for path in tmp_path.glob("state*/*"))
+    hook.status = 200
+    host.run(60, process)
+    assert titles(hook) == [DIED]
+
+
+def test_without_the_clusters_name_only_operations_that_are_shown_to_be_its_own_are_told(hook, tmp_path):
+    def operation(name, cluster, intent, status="running"):
+        return replace(drain(status, name), engine="kubernetes", cluster=cluster, intent=intent)
+
+    host = Host(tmp_path, team={"url": hook.url})
+    host.operations = [operation("past", "ours", ScaleIntent("web", 2), "done")]
+    host.run(10, process := host.start())
+    for new in (
+        operation("1", "theirs", DrainIntent((NodeRef("b", "two-1"),))),
+        operation("2", "ours", DrainIntent((NodeRef("a", "one-0"),))),
+        operation("3", "theirs", ScaleIntent("db", 3)),
+        operation("4", "ours", ScaleIntent("web", 3)),
+    ):
+        host.operations.append(new)
+        host.run(40, process)
+    assert titles(hook) == ["drain of node/a began", "scale of set/web began"]

@@ -66,14 +66,17 @@ def inert(text: str) -> str:
 
 
 def findings_message(cluster: str, news: FindingNews) -> Message:
-    appeared = [(topic.faults[0].code, topic.faults[0].subject) for topic in news.appeared]
+    names = {topic.key: (topic.faults[0].code, topic.faults[0].subject) for topic in news.appeared}
+    appeared = [name for key, name in names.items() if key not in news.worsened]
+    worsened = [name for key, name in names.items() if key in news.worsened]
     cleared = [(topic.code, topic.subject) for topic in news.cleared]
-    title = ", ".join(filter(None, (_headline(appeared, "appeared"), _headline(cleared, "cleared"))))
+    headlines = _headline(appeared, "appeared"), _headline(worsened, "worsened"), _headline(cleared, "cleared")
+    title = ", ".join(filter(None, headlines))
     lines = [*_appeared_lines(news.appeared)]
     for code, alike in group_by(cleared, lambda name: name[0]).items():
         lines.append(f"Cleared: {code} on {listed([subject for _, subject in alike])}.")
-    kind = _TYPES[news.appeared[0].severity] if appeared else MessageType.SUCCESS
-    return _message(cluster, title, lines, kind, [news.incident] if appeared else [], news.resolved)
+    kind = _TYPES[news.appeared[0].severity] if names else MessageType.SUCCESS
+    return _message(cluster, title, lines, kind, [news.incident] if names else [], news.resolved)
 
 
 def _headline(names: Sequence[tuple[str, str]], verb: str) -> str:

@@ -8,7 +8,7 @@ People care about fewer things than there are faults, so faults are folded into 
 
 - Every way of saying that a node is dead is the topic of that node. So is a fault of a workload that ran there, if it
   began soon after the node died or came back. The topic lasts until the node is back, or removed, and those are over.
-- Any other fault is a topic by itself.
+- Any other fault is a topic by itself. It is told again if it becomes more severe than it was ever told to be.
 
 Three delays keep the messages few:
 
@@ -21,7 +21,7 @@ For example, a node dies at 0:00, and its job cannot be placed. At 0:30 one mess
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -48,6 +48,7 @@ class ToldTopic(Struct, frozen=True):
     subject: str
     incident: str
     """The same for all the topics of one message."""
+    severity: Severity = Severity.CRITICAL
 
 
 class Told(Struct, frozen=True):
@@ -71,10 +72,13 @@ class Topic(Struct, frozen=True):
 
 class FindingNews(Struct, frozen=True):
     appeared: tuple[Topic, ...]
+    """Worst first, with those that have only worsened."""
     cleared: tuple[ToldTopic, ...]
     incident: str
     resolved: tuple[str, ...]
     """The incidents of which no topic is left."""
+    worsened: frozenset[str] = frozenset()
+    """The keys of the topics in `appeared` that were told before."""
 
 
 class OperationNews(Struct, frozen=True):
@@ -137,6 +141,13 @@ def _flapping(history: FindingHistory) -> dict[tuple[str, str], RecordedFault]:
     }
 
 
+def _is_news(topic: Topic, known: Mapping[str, ToldTopic]) -> bool:
+    """A dead node grows worse as its effects come, and is still one message."""
+    if not (told := known.get(topic.key)):
+        return True
+    return topic.key != topic.faults[0].stands_for and topic.severity.rank > told.severity.rank
+
+
 class NewsFilter:
     """Remembers since when each difference has lasted. A restart only begins that wait again."""
 
@@ -151,7 +162,7 @@ class NewsFilter:
         now, least = topics.now, self._least.rank
         known = {key: topic for key, topic in told.topics.items() if key not in topics.ignored}
         differing = [
-            *(key for key, topic in topics.present.items() if key not in known and topic.severity.rank >= least),
+            *(key for key, topic in topics.present.items() if topic.severity.rank >= least and _is_news(topic, known)),
             *(key for key in known if key not in topics.lasting),
         ]
         since = self._differs_since = {key: self._differs_since.get(key, now) for key in differing}
@@ -159,14 +170,18 @@ class NewsFilter:
         if not waited or (min(waited) < self._settle and max(waited) < _MAX_SETTLES * self._settle):
             return None, told
         due = [key for key in differing if now - since[key] >= self._settle]
-        appeared = [topics.present[key] for key in due if key not in known]
-        cleared = {key: known.pop(key) for key in due if key in known}
+        appeared = [topics.present[key] for key in due if key in topics.present]
+        worsened = frozenset(topic.key for topic in appeared if topic.key in known)
+        cleared = {key: known.pop(key) for key in due if key not in topics.present}
         # A message that is sent again, even by another process, must name the same incident.
-        incident = short_digest(repr([topics.cluster_id, *((new.key, str(new.faults[0].since)) for new in appeared)]))
-        known |= {topic.key: ToldTopic(topic.faults[0].code, topic.faults[0].subject, incident) for topic in appeared}
+        names = ((new.key, str(new.faults[0].since), new.key in worsened and new.severity.value) for new in appeared)
+        incident = short_digest(repr([topics.cluster_id, *names]))
+        known |= {
+            new.key: ToldTopic(new.faults[0].code, new.faults[0].subject, incident, new.severity) for new in appeared
+        }
         resolved = {topic.incident for topic in told.topics.values()} - {topic.incident for topic in known.values()}
         worst_first = sorted(appeared, key=lambda topic: -topic.severity.rank)
-        news = FindingNews(tuple(worst_first), tuple(cleared.values()), incident, tuple(sorted(resolved)))
+        news = FindingNews(tuple(worst_first), tuple(cleared.values()), incident, tuple(sorted(resolved)), worsened)
         return news, replace(told, topics=known)
 
     def operations(

@@ -22,7 +22,6 @@ from typing import TypeAlias
 from muster.app.wiring import Context
 from muster.model.errors import MusterError
 from muster.model.finding_history import FindingHistory
-from muster.model.journal import OperationRecord
 from muster.model.serve_event import EventLevel, ServeEvent
 from muster.serve.event_log import EventDeduplicator, EventSink
 from muster.serve.history.recorder import RecordLocation, short_digest
@@ -35,6 +34,7 @@ from muster.serve.notifications.messages import (
     outage_over_message,
 )
 from muster.serve.notifications.news import NewsFilter, Told, Topics
+from muster.serve.notifications.own_operations import OwnOperations
 from muster.serve.notifications.receivers import Receiver
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
 
@@ -111,6 +111,7 @@ class Notifier:
         self._told: dict[str, Told] = {}
         self._written: dict[str, Told] = {}
         self._topics: tuple[FindingHistory, Topics] | None = None
+        self._operations = OwnOperations()
         self._is_standby = self._may_send = False
         self._store_error: str | None = None
         self._poll_at = -math.inf
@@ -121,6 +122,7 @@ class Notifier:
         if latest and latest[0] is not self._location:
             self.close()
             self._location, self._record, self._told, self._written = latest[0], None, {}, {}
+            self._operations = OwnOperations()
             self._follow_another()
         self._collect()
         if self._location and (self._may_send or self._cache.clock() >= self._poll_at):
@@ -152,7 +154,10 @@ class Notifier:
     def _collect(self) -> None:
         for channel in self._channels:
             if channel.once_sent and not channel.delivery.is_busy:
-                self._told[channel.receiver.name], channel.once_sent = channel.once_sent, None
+                # What was given up is still a difference, and goes into a new message unless it is over.
+                if not channel.delivery.counts.is_failing:
+                    self._told[channel.receiver.name] = channel.once_sent
+                channel.once_sent = None
 
     def _sync(self, location: RecordLocation) -> None:
         """The lease is checked before each message. The record is written at once, and otherwise polled."""
@@ -209,7 +214,10 @@ class Notifier:
         findings, told = channel.filter.findings(self._told.get(receiver.name, Told()), self._topics[1])
         if findings:
             message = findings_message(receiver.cluster, findings)
-        elif (records := _own_operations(state)) is not None:
+        elif (records := self._operations.own(state, history.cluster_ids)) is not None:
+            if told.operations is None:
+                # What ended before is no news, even if it turns out only later to be this cluster's.
+                records = [item.record for item in state.operations.value]
             now = datetime.fromtimestamp(self._cache.clock(), UTC)
             operations, told = channel.filter.operations(told, records, now)
             message = operations_message(receiver.cluster, operations) if operations else None
@@ -232,13 +240,6 @@ class Notifier:
                 delivery.begin(outage_message(receiver.cluster, lasted, blind, self._outage_scope))
         elif may_end and not (delivery.is_busy or channel.once_sent) and channel.outage.clear():
             delivery.begin(outage_over_message(receiver.cluster, self._outage_scope))
-
-
-def _own_operations(state: CachedState) -> list[OperationRecord] | None:
-    listing = state.operations
-    if listing.error or listing.is_awaited:
-        return None
-    return [item.record for item in listing.value if state.owns(item.record)]
 
 
 def _connection_name(context: Context) -> str:
