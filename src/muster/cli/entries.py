@@ -44,6 +44,6 @@ def _run(name: str, default_engine: str | None) -> None:
     try:
         main(prog_name=name, obj=default_engine)
     except SystemExit as ending:
-        # Its traceback holds the snapshot, and this cycle holds it, so that its reference counts never reach zero.
+        # Freeing a large snapshot would delay the exit. The traceback refers to it, and this cycle keeps that alive.
         vars(ending)["itself"] = ending
         raise

@@ -23,6 +23,7 @@ from muster.forecast.finding_changes import FaultIndex
 from muster.model.diagnosis import IgnoreRule
 from muster.model.finding import Finding, Unknown
 from muster.model.finding_history import DownNode, FindingHistory, Gap, HistoryEvent, RecordedChange, RecordedFault
+from muster.text.wording import shortened
 
 MAX_FAULTS = 10_000
 MAX_CHANGES = 5_000
@@ -120,7 +121,7 @@ def _roots(index: FaultIndex, reading: ClusterReading, now: datetime) -> Iterato
                     subject=subject,
                     stands_for=key[1],
                     severity=finding.severity,
-                    summary=summary if len(summary) <= _MAX_SUMMARY else f"{summary[: _MAX_SUMMARY - 1]}…",
+                    summary=shortened(summary, _MAX_SUMMARY),
                     since=now,
                     stage=finding.stage,
                     ignored=any(ignore.covers(finding.code, subject) for ignore in reading.ignores),

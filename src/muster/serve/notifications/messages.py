@@ -13,7 +13,7 @@ from muster.model.journal import OperationRecord, OperationStatus
 from muster.report.operations import kind_of, subjects_of
 from muster.serve.notifications.news import FindingNews, OperationNews, Topic
 from muster.text.escaping import escape_controls
-from muster.text.wording import counted, format_duration, listed
+from muster.text.wording import counted, format_duration, listed, shortened
 
 _MAX_TITLE = 120
 _MAX_LINE = 300
@@ -153,14 +153,10 @@ def _message(
 ) -> Message:
     shown: list[str] = []
     for line in lines:
-        if sum(map(len, shown)) + len(shown) + len(text := _cut(inert(line.strip()), _MAX_LINE)) > _MAX_BODY:
+        if sum(map(len, shown)) + len(shown) + len(text := shortened(inert(line.strip()), _MAX_LINE)) > _MAX_BODY:
             shown.append(f"And {len(lines) - len(shown):,} more: see muster's page.")
             break
         shown.append(text)
     return Message(
-        _cut(inert(f"{cluster}: {title}"), _MAX_TITLE), "\n".join(shown), kind, tuple(opens), tuple(resolves)
+        shortened(inert(f"{cluster}: {title}"), _MAX_TITLE), "\n".join(shown), kind, tuple(opens), tuple(resolves)
     )
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"

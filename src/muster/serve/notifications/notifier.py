@@ -115,7 +115,7 @@ class Notifier:
         self._is_standby = self._may_send = False
         self._store_error: str | None = None
         self._poll_at = -math.inf
-        self._blind_since = math.inf
+        self._outage_since = math.inf
 
     def tick(self) -> None:
         state, latest = self._cache.cached_state(), self._latest()
@@ -127,11 +127,11 @@ class Notifier:
         self._collect()
         if self._location and (self._may_send or self._cache.clock() >= self._poll_at):
             self._sync(self._location)
-        blind = state.error or self._store_error or (None if latest else _NO_CLUSTER_ID)
-        self._blind_since = min(self._blind_since, self._cache.clock()) if blind else math.inf
+        outage_reason = state.error or self._store_error or (None if latest else _NO_CLUSTER_ID)
+        self._outage_since = min(self._outage_since, self._cache.clock()) if outage_reason else math.inf
         for channel in self._channels:
-            self._tell_outage(channel, blind)
-            if latest and self._may_send and not (blind or channel.delivery.is_busy or channel.once_sent):
+            self._tell_outage(channel, outage_reason)
+            if latest and self._may_send and not (outage_reason or channel.delivery.is_busy or channel.once_sent):
                 self._tell_news(channel, state, latest[1])
             # News waits while the lease is in doubt, since another process may be sending the same.
             if self._may_send or not channel.once_sent:
@@ -227,17 +227,17 @@ class Notifier:
         else:
             self._told[receiver.name] = told
 
-    def _tell_outage(self, channel: _Channel, blind: str | None) -> None:
+    def _tell_outage(self, channel: _Channel, outage_reason: str | None) -> None:
         receiver, delivery = channel.receiver, channel.delivery
-        lasted = timedelta(seconds=max(0, self._cache.clock() - self._blind_since))
+        lasted = timedelta(seconds=max(0, self._cache.clock() - self._outage_since))
         may_end = channel.outage.is_set or not self._is_standby
         if delivery.is_sending:
             return
-        if blind:
+        if outage_reason:
             if lasted >= receiver.settings.unreadable_after and not self._is_standby and channel.outage.set():
                 # News that was waiting for another attempt is still a difference afterwards.
                 channel.once_sent = None
-                delivery.begin(outage_message(receiver.cluster, lasted, blind, self._outage_scope))
+                delivery.begin(outage_message(receiver.cluster, lasted, outage_reason, self._outage_scope))
         elif may_end and not (delivery.is_busy or channel.once_sent) and channel.outage.clear():
             delivery.begin(outage_over_message(receiver.cluster, self._outage_scope))
 

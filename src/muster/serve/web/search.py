@@ -160,7 +160,7 @@ def search_page(
     kinds.sort(key=lambda kind: not results[kind][0].match.is_exact)
     shown = {kind: paged(results[kind], *((page, _PER_PAGE) if only else (1, _FIRST_FEW))) for kind in kinds}
     replicas = [result.name for result in shown[Kind.REPLICAS].items] if Kind.REPLICAS in shown else []
-    books = (("The sets", state.sets), ("The journal", state.operations))
+    listings = (("The sets", state.sets), ("The journal", state.operations))
     return {
         "q": query.text,
         "only": only,
@@ -173,11 +173,11 @@ def search_page(
         ),
         "notes": [
             *map(state.source.added_within, nodes.notes),
-            *(f"{what} could not be searched: {book.error}" for what, book in books if book.error),
+            *(f"{what} could not be searched: {listing.error}" for what, listing in listings if listing.error),
         ],
         "nearest": None if shown else _nearest(cached, query),
         "unknown": [fact for fact in cached.check.unknown if fact.subject == "cluster"],
-        "is_unfinished": any(book.is_awaited for _, book in books),
+        "is_unfinished": any(listing.is_awaited for _, listing in listings),
     }
 
 
