@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from muster.serve.snapshot_cache import JournalAndSetPoller
+from tests.engines.kubernetes.forecast.fleets import app
 from tests.engines.kubernetes.kubectl_json import lease, node
 from tests.serve.web.fleets import fleet, show, watched
 from tests.serve.web.serving import ENDLESS_DRAIN, SILENT_JOB, new_cache, served
@@ -57,3 +58,23 @@ def test_a_wrong_address_is_a_styled_page_with_a_way_back(page):
         expect(page.locator(".verdict")).to_have_css("display", "flex")
         page.get_by_role("link", name="Back to the fleet").click()
         expect(page).to_have_url(f"{visitor.url}/")
+
+
+def test_names_stay_whole_and_apart_from_the_words_around_them(page):
+    lines_of = """(heading, name) => {
+        const walker = document.createTreeWalker(heading, NodeFilter.SHOW_TEXT), range = new Range();
+        while (!walker.nextNode().data.includes(name));
+        const text = walker.currentNode, at = text.data.indexOf(name);
+        range.setStart(text, at), range.setEnd(text, at + name.length);
+        return range.getClientRects().length;
+    }"""
+    name = "pool-a-worker-1"
+    page.set_viewport_size(PHONE)
+    with watched([*fleet(), node(name), lease(name, 0)]) as (visitor, _):
+        page.goto(f"{visitor.url}/forecast?node={name}")
+        assert page.locator("h1").evaluate(lines_of, name) == 1
+        page.goto(f"{visitor.url}/resilience?by=zone")
+        expect(page.locator(".tile[data-key=a]")).to_contain_text("a 2 nodes")
+    with watched([*fleet(2)[:4], *app("web", "w1 w2", cpu="3")]) as (visitor, _):
+        page.goto(f"{visitor.url}/spare")
+        expect(page.locator("#kept")).to_contain_text("replicaset/default/web", use_inner_text=True)

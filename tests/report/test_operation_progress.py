@@ -83,5 +83,5 @@ def test_a_step_has_no_answer_only_once_none_can_come(fields, detail, ending):
 def test_a_wait_is_over_with_the_next_step():
     operation = record("op", waiting=Waiting(("web to be ready", "db to be ready"), 3, AT, 1))
     later = JournalEntry(at=AT + timedelta(seconds=1), act=Cordon(B))
-    assert progress_of(operation, done(Cordon(A))).activity == "Waiting for web to be ready, and 4 more."
+    assert progress_of(operation, done(Cordon(A))).activity == "Waiting for web to be ready, and for 4 more things."
     assert progress_of(operation, [*done(Cordon(A)), later]).activity == "In progress: cordon b."

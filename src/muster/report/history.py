@@ -1,6 +1,6 @@
 """The history of findings, as the JSON API gives it and as the page lists it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from muster.grouping import group_by
 from muster.model.finding import Severity
 from muster.model.finding_history import CurrentHistory, FindingHistory, Gap, HistoryEvent, RecordedChange
+from muster.model.journal import OperationRecord
 
 _DAY = timedelta(days=1)
 
@@ -63,7 +64,7 @@ def _change_answer(change: RecordedChange) -> ChangeAnswer:
 
 
 class HistoryRow(Struct, frozen=True):
-    """Like changes of one reading, or a gap."""
+    """Like changes of one reading, a gap, or an operation."""
 
     at: datetime
     change: RecordedChange | None = None
@@ -71,13 +72,15 @@ class HistoryRow(Struct, frozen=True):
     is_present: bool = False
     """Whether the first of the subjects has the finding now."""
     gap: Gap | None = None
+    operation: OperationRecord | None = None
 
 
-def last_day(current: CurrentHistory) -> list[HistoryRow]:
+def last_day(current: CurrentHistory, operations: Iterable[OperationRecord]) -> list[HistoryRow]:
     """The newest first."""
     history = current.history
     gaps = (HistoryRow(gap.start, gap=gap) for gap in history.gaps if gap.end >= _day_began(history))
-    return sorted([*_change_rows(current), *gaps], key=lambda row: (row.at, bool(row.gap)), reverse=True)
+    asked = (HistoryRow(one.asked_at, operation=one) for one in operations if one.asked_at >= _day_began(history))
+    return sorted([*_change_rows(current), *gaps, *asked], key=lambda row: (row.at, bool(row.gap)), reverse=True)
 
 
 def _change_rows(current: CurrentHistory) -> Iterator[HistoryRow]:

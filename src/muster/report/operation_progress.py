@@ -51,7 +51,7 @@ class OperationProgress(Struct, frozen=True, kw_only=True):
         if self.waiting and self.awaited:
             verb = "Waiting" if self.record.status is OperationStatus.RUNNING else "It was waiting"
             more = len(self.waiting.reasons) + self.waiting.more - 1
-            return f"{verb} for {self.awaited[0]}" + (f", and {more:,} more." if more else ".")
+            return f"{verb} for {self.awaited[0]}" + (f", and for {counted(more, 'more thing')}." if more else ".")
         if in_flight := [describe_step(shown.entry.act) for shown in self.entries if shown.is_in_flight]:
             return f"In progress: {listed(in_flight)}."
         if self.record.status.is_under_way:

@@ -65,7 +65,9 @@ def test_on_kubernetes_it_hangs_only_while_its_replacement_fails(tmp_path):
                 for path in ("/node?name=w1", "/forecast?node=w1"):
                     found = wait_for_words(server, path, r"w1 by muster is under way.*Operation (\w+):.*Waiting for")
                     assert f"./operation?id={found[1]}" in server.get(path).data.decode()
-                    assert not re.search("will hang|Way out", found.string)
+                    assert not re.search("will hang|Way out|muster drain", found.string)
+                for path in ("/", "/upgrade"):
+                    wait_for_words(server, path, f"muster is at work.*Operation {found[1]}: drain node/w1")
                 assert re.search(r"Waiting since .* for:\n +- ", muster("ops", found[1], *state).stdout)
             wait_for_words(server, "/operations", f"Interrupted.*It was waiting for.*{re.escape(str(state[1]))}")
 
@@ -87,12 +89,13 @@ def test_on_nomad_no_moment_of_a_healthy_drain_looks_stalled(tmp_path, monkeypat
         snapshot = api.connect("nomad")
         seen.update(forecast.stuck for forecast in api.forecast(snapshot, each=True).forecasts)
         pages.append(text(server, "/node?name=a"))
+        first_pages.append(text(server, "/"))
         return not lab.get(f"/v1/node/{first.node_id}")["Drain"]
 
     with NomadLab() as lab, serve_process(tmp_path / "log", environment=lab.environment) as server:
         for name, value in lab.environment.items():
             monkeypatch.setenv(name, value)
-        first, seen, pages = lab.add_client("a"), set(), []
+        first, seen, pages, first_pages = lab.add_client("a"), set(), [], []
         migrate = {"MaxParallel": 1, "HealthCheck": "task_states", "MinHealthyTime": 2 * SECOND}
         job = jobs.job(
             "web", jobs.group("main", jobs.task(ShutdownDelay=SECOND), count=2, Migrate=migrate, Update=migrate)
@@ -103,4 +106,5 @@ def test_on_nomad_no_moment_of_a_healthy_drain_looks_stalled(tmp_path, monkeypat
         lab.put(f"/v1/node/{first.node_id}/drain", {"DrainSpec": {"Deadline": 3600 * SECOND}})
         wait_for(has_ended, "the drain to end")
     assert seen == {()}
-    assert any("A drain of a by Nomad is under way" in page for page in pages)
+    for shown in (pages, first_pages):
+        assert any("A drain of a by Nomad is under way" in page for page in shown)

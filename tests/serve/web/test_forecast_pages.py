@@ -7,6 +7,7 @@ from muster.model.journal import OperationStatus
 from muster.model.note import Milestone, MilestoneReached, WaveStarted
 from muster.model.step import NodeRef
 from muster.serve.snapshot_cache import CachedOperation
+from tests.command import muster
 from tests.engines.kubernetes.builders import terminating
 from tests.engines.kubernetes.drain_builders import aged, cordoned
 from tests.engines.kubernetes.forecast.fleets import app
@@ -16,6 +17,7 @@ from tests.labs.kubernetes.objects import budget
 from tests.operations.journal.memory_store import record
 from tests.report.test_operation_progress import done
 from tests.serve.web.fleets import fleet, watched
+from tests.serve.web.serving import ENDLESS_DRAIN, served
 from tests.serve.web.test_pages import fill_books, text
 
 AUTOSCALER = [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]
@@ -82,3 +84,15 @@ def test_a_node_links_to_the_operation_that_is_not_finished_with_it(status, firs
         cache.operations.publish([CachedOperation(operation, entries)], cache.clock())
         page = text(visitor, "/node?name=w1")
     assert re.search(f"{words}.*Operation op1", page) if words else "op1" not in page
+
+
+def test_the_first_page_does_not_call_a_held_drain_under_way():
+    with served(ENDLESS_DRAIN) as visitor:
+        assert "machine-drain-held" in text(visitor, "/")
+        assert "under way" not in text(visitor, "/")
+
+
+def test_a_report_has_every_reason_for_a_refusal(tmp_path):
+    muster("forecast", "worker-a", "worker-b", "--from", ENDLESS_DRAIN, "--html", report := tmp_path / "drain.html")
+    refusals = report.read_text().partition('padded refusals"')[2].partition("</ul>")[0]
+    assert refusals.count("<li>") == 5

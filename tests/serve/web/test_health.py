@@ -271,3 +271,28 @@ def test_a_refusal_is_a_page_for_a_browser_and_json_for_a_program(path, headers,
     assert f'<p><a href="{home}">' in page
     assert not re.search("w1|Kubernetes|icon-", page)
     assert ("WWW-Authenticate" in browser.headers) == (status == 401)
+
+
+def just_died(*names):
+    nodes = [node(name, ready="Unknown", since=1) for name in names]
+    return [*fleet()[:6], *nodes, *(lease(name, 2) for name in names), *app("web", " ".join(("w1", *names, *names)))]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [(["w4"], "2 replicas are on w4, which is down."), (["w4", "w5"], "4 replicas are on w4 and w5, which are down.")],
+)
+def test_a_workload_that_is_short_for_a_dead_node_names_it(names, cause):
+    with watched(just_died(*names)) as (visitor, _):
+        for path in ("/", "/workloads", "/why?subject=web"):
+            assert cause in text(visitor, path)
+        assert not re.search("No fault|may only be starting", text(visitor, "/why?subject=web"))
+
+
+def test_a_dead_nodes_page_begins_with_what_ran_there_and_leads_to_what_comes_back():
+    with watched(just_died("w4")) as (visitor, _):
+        dead, living = (visitor.get(f"/node?name={name}").data.decode() for name in ("w4", "w1"))
+        assert dead.index('id="replicas"') < dead.index('id="facts"')
+        assert living.index('id="facts"') < living.index('id="replicas"')
+        assert '"./fail?node=w4">what if it stays down?' in dead
+        assert '"./fail?node=w1">what if it fails?' in living

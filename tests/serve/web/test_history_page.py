@@ -1,10 +1,17 @@
 import html
 import re
+from datetime import timedelta
 
 import jsonschema
 import pytest
+from msgspec.structs import replace
 
-from tests.engines.kubernetes.kubectl_json import list_of, read
+from muster.model.intent import DrainIntent
+from muster.model.journal import OperationStatus
+from muster.model.step import NodeRef
+from muster.serve.snapshot_cache import CachedOperation
+from tests.engines.kubernetes.kubectl_json import NOW, lease, list_of, node, read
+from tests.operations.journal.memory_store import record
 from tests.serve.history.processes import Host
 from tests.serve.web.fleets import HOSTILE, HOSTILE_AS_TEXT, hostile_fleet
 from tests.serve.web.serving import ENDLESS_DRAIN, served
@@ -67,3 +74,22 @@ def test_files_have_no_history():
         assert "Reported since" not in text_of(visitor, "/")
         assert "Files have no history" in text_of(visitor, "/history")
         assert visitor.get("/api/v1/history").status == 400
+
+
+def test_it_has_the_days_operations_and_a_death_that_is_no_finding_yet(tmp_path):
+    def drained(name, hours):
+        made = record(name, intent=DrainIntent((NodeRef(id=name, name=name),)), status=OperationStatus.DONE)
+        return CachedOperation(replace(made, asked_at=NOW - timedelta(hours=hours)), ())
+
+    process = Host(tmp_path).start()
+    snapshot = read(
+        list_of(node("a"), lease("a", 0), node("b", ready="Unknown", since=1), lease("b", 2)), complete=True
+    )
+    process.cache.publish(snapshot, 0, "kubernetes/one")
+    process.cache.operations.publish([drained("old", 25), drained("a", 2)], 0)
+    process.recorder.tick()
+    with served(cache=process.cache) as visitor:
+        page = text_of(visitor, "/history")
+    assert "node/b kubelet is silent since 2025-03-01 11:58 UTC" in page
+    assert "10:00 UTC Done drain node/a" in page
+    assert "node/old" not in page

@@ -41,7 +41,7 @@ def test_each_what_if_is_linked_from_the_first_page_and_its_command_gives_the_sa
         for path in ("/upgrade", "/spare", *groups):
             page = finished(visitor, path)
             said = " ".join(muster(*shlex.split(page.commands[-1])[1:]).stdout.split())
-            headline = re.search(r"([^>]+)</h1>", page.html)[1]
+            headline = re.sub("<[^>]*>", "", re.search(r"reading: </span>(.+)</h1>", page.html)[1])
             assert said.startswith(headline)
             for sentence in re.findall(r"takes about [^.]+|(?<=Way out: )[^.`\"]+", said):
                 assert sentence in text_of(page.html)

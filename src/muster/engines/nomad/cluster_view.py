@@ -98,13 +98,19 @@ class ClusterView:
         cluster, found = self._cluster, self._named[node]
         unknown = [cluster.node_unread(found)] if found.is_stub else []
         unknown += () if cluster.is_complete(Kind.ALLOCATIONS) else [cluster.unread(Kind.ALLOCATIONS)]
+        # Nomad ends a dead node's allocations at once, and only they tell what its death touched.
+        shown = (
+            own
+            for own in cluster.allocations_on(found)
+            if own.is_live or (found.is_silent and own.client_status == "lost")
+        )
         return NodeDetails(
             instance=instance_of(found),
             facts=tuple((name, value) for name, value in _facts(found) if value),
             labels={
                 f"meta.{key}": self._selection.shown(f"meta.{key}", value) for key, value in (found.meta or {}).items()
             },
-            replicas=tuple(self._replica(own) for own in cluster.allocations_on(found) if own.is_live),
+            replicas=tuple(map(self._replica, shown)),
             conditions=tuple(_drivers(found)),
             events=tuple(_events(found)),
             unknown=tuple(unknown),

@@ -51,6 +51,7 @@ class Trouble(Struct, frozen=True):
     since: datetime | None = None
     url: str | None = None
     """For a subject that has no page of that name."""
+    cause: str = ""
 
 
 class FleetHealth(Struct, frozen=True):
@@ -117,7 +118,7 @@ def cluster_troubles(diagnosis: Diagnosis, view: ClusterView, workloads: Iterabl
         if row.summary.readiness in _WORKLOAD_TROUBLES and not (row.finding and row.finding.is_alarm):
             tone = Tone.IDLE if row.subject in ignored else row.readiness_tone
             kind = _WORKLOAD_TROUBLES[row.summary.readiness]
-            troubles.append(Trouble(kind, tone, row.subject, row.count, row.summary.since))
+            troubles.append(Trouble(kind, tone, row.subject, row.count, row.summary.since, cause=row.cause))
     named = {subject for finding in diagnosis.findings if finding.is_alarm for subject in finding.subjects} | alarming
     for subject, since in view.lone_unready_replicas().items():
         if named.isdisjoint(whole := (subject, *view.workloads_of(subject))):

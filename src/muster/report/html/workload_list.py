@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from muster.model.cluster_view import ClusterView, Readiness, WorkloadSummary
+from muster.model.cluster_view import ClusterView, NodeHealth, Readiness, WorkloadSummary
 from muster.model.finding import Finding
 from muster.report.html.badges import RANKS, SEVERITIES, Tone, worst_tone
+from muster.text.wording import counted, listed
 
 _TONES = {
     Readiness.READY: Tone.OK,
@@ -21,6 +22,15 @@ class WorkloadRow(Struct, frozen=True):
     subject: str
     summary: WorkloadSummary
     finding: Finding | None = None
+    down_nodes: Sequence[str] = ()
+    """The node of each replica that is on one that is down. A finding about a node does not name its replicas."""
+
+    @property
+    def cause(self) -> str:
+        if not (nodes := sorted(set(self.down_nodes))):
+            return ""
+        replicas = counted(len(self.down_nodes), "replica is", "replicas are")
+        return f"{replicas} on {listed(nodes)}, which {'are' if nodes[1:] else 'is'} down"
 
     @property
     def count(self) -> str:
@@ -53,8 +63,14 @@ def findings_by_workload(view: ClusterView, findings: Sequence[Finding]) -> dict
 
 def workload_rows(view: ClusterView, concerning: Mapping[str, Sequence[Finding]]) -> list[WorkloadRow]:
     """Worst first."""
+    down = {name for name, node in view.nodes.items() if node.health is NodeHealth.DOWN}
+
+    def down_nodes(subject: str, summary: WorkloadSummary) -> Sequence[str]:
+        replicas = view.replicas_of(subject) if down and summary.readiness is Readiness.SHORT else ()
+        return [replica.node for replica in replicas if replica.node and replica.node in down]
+
     rows = [
-        WorkloadRow(subject, summary, next(iter(concerning.get(subject, ())), None))
+        WorkloadRow(subject, summary, next(iter(concerning.get(subject, ())), None), down_nodes(subject, summary))
         for subject in view.workloads
         if (summary := view.workload_summary(subject))
     ]

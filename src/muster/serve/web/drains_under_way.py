@@ -1,4 +1,4 @@
-"""What a forecast's pages say of nodes that are being drained already, from the cluster and from the journal."""
+"""What the pages say of nodes that are being drained already, from the cluster and from the journal."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,10 +13,17 @@ from muster.report.operation_progress import OperationProgress, progress_of
 from muster.serve.snapshot_cache import CachedOperation, CachedState
 from muster.text.wording import counted
 
+_MOST_SHOWN = 3
+
 
 class DrainNotice(Struct, frozen=True):
     words: str
     operation: OperationProgress | None
+
+    @property
+    def is_running(self) -> bool:
+        """Whether muster itself is at work, and so would refuse a second drain."""
+        return self.operation is not None and self.operation.record.status is OperationStatus.RUNNING
 
 
 class _NodeWork(Struct, frozen=True):
@@ -42,6 +49,22 @@ def drain_notices(state: CachedState, nodes: Sequence[str]) -> list[DrainNotice]
         elif drain:
             notices.append(DrainNotice(_of_drain(node, drain), None))
     return notices
+
+
+def fleet_notices(state: CachedState) -> list[DrainNotice]:
+    """The operations that run, and other drains that are certain. One that is held up is a fault, and told as one."""
+    running = [item for item in state.operations.value if item.record.status is OperationStatus.RUNNING]
+    cached = state.require()
+    drains, told = cached.cluster_view.drains, {f"node/{node}" for node in _work_by_node(running)}
+    if drains:
+        told.update(subject for finding in cached.check.findings if finding.is_alarm for subject in finding.subjects)
+    others = [node for node, drain in sorted(drains.items()) if drain.is_certain and f"node/{node}" not in told]
+    notices = [
+        *(DrainNotice("muster is at work.", progress_of(item.record, item.entries)) for item in running[:_MOST_SHOWN]),
+        *(DrainNotice(_of_drain(node, drains[node]), None) for node in others[:_MOST_SHOWN]),
+    ]
+    more = len(running) + len(others) - len(notices)
+    return [*notices, DrainNotice(f"And {more:,} more under way.", None)] if more else notices
 
 
 def _work_by_node(operations: Sequence[CachedOperation]) -> Mapping[str, _NodeWork]:

@@ -28,7 +28,7 @@ from muster.report.html.workload_list import WorkloadRow
 from muster.report.operation_progress import progress_of
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
-from muster.serve.web.drains_under_way import drain_notices
+from muster.serve.web.drains_under_way import drain_notices, fleet_notices
 from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
 from muster.serve.web.search import absent_page, matching_nodes, search_page
 from muster.serve.web.selection import selection_in
@@ -51,6 +51,7 @@ def warm_up(cached: CachedSnapshot) -> None:
     # The pages of a subject that fails say so. It must not keep the snapshot from the others, or from the alerts.
     with suppress(Exception):
         troubles_of(cached)
+        len(view.drains)
     for subject in _sample(view.workloads):
         with suppress(Exception):
             view.replicas_of(subject)
@@ -85,6 +86,7 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
     return "fleet", {
         "diagnosis": cached.check,
         "health": health_of(state),
+        "under_way": fleet_notices(state),
         "map": nodes,
         "lag": lag,
         "is_unfinished": is_unfinished,
@@ -124,7 +126,8 @@ def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
     if summary := cached.memo(("summary", subject), lambda: cached.cluster_view.workload_summary(subject)):
         told = {(finding.code, finding.subject) for finding in diagnosis.findings}
         others = (found for found in findings_of(cached).get(subject, ()) if (found.code, found.subject) not in told)
-        diagnosis, workload = replace(diagnosis, findings=(*diagnosis.findings, *others)), WorkloadRow(subject, summary)
+        diagnosis = replace(diagnosis, findings=(*diagnosis.findings, *others))
+        workload = next((row for row in workloads_of(cached) if row.subject == subject), WorkloadRow(subject, summary))
     tones = [tone_of(diagnosis.findings, has_unknowns=bool(diagnosis.unknown) or not diagnosis.subjects)]
     tones += [OUTLOOKS[placement.outlook] for placement in diagnosis.placements]
     tones += [Tone.INFO if workload else Tone.WARN for replica in replicas if not replica.is_ready]
@@ -211,8 +214,12 @@ def _absent(state: CachedState, subject: str, problem: str) -> TemplateAndValues
 
 
 def history(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    rows = last_day(state.history) if state.history else []
-    return "history", {"shown": paged(rows, _page_number(params)), "is_unfinished": state.is_live and not state.history}
+    rows = last_day(state.history, (item.record for item in state.operations.value)) if state.history else []
+    return "history", {
+        "shown": paged(rows, _page_number(params)),
+        "troubles": health_of(state).troubles,
+        "is_unfinished": state.is_live and not state.history,
+    }
 
 
 def _sample(names: Sequence[str]) -> Sequence[str]:
@@ -248,13 +255,16 @@ def _drain(
         outcome, order = prediction.forecasts[0], prediction.order
     diagram = drain_diagram_of(cached.replica_moves(outcome.nodes))
     has_commands = in_full or with_commands or cached.check.read.nodes <= _MOST_NODES_WITH_COMMANDS
-    offer = cached.drain_offer(outcome.nodes) if has_commands else None
+    under_way = drain_notices(state, outcome.nodes)
+    is_taken = any(notice.is_running for notice in under_way)
+    offer = cached.drain_offer(outcome.nodes) if has_commands and not is_taken else None
     return {
         "forecast": outcome,
         "offer": offer,
         "order": order,
         "diagram": diagram,
-        "under_way": drain_notices(state, outcome.nodes),
+        "under_way": under_way,
+        "is_taken": is_taken,
         "is_brief": is_brief,
     }
 

@@ -11,6 +11,7 @@ from muster.model.errors import InputError
 from muster.model.what_if import WhatIf
 from muster.report.html.navigation import page_url, paged
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
+from muster.serve.web.drains_under_way import fleet_notices
 from muster.serve.web.selection import selection_in
 from muster.serve.what_if_answers import WhatIfAnswers
 
@@ -24,8 +25,8 @@ def what_if_views(cache: SnapshotCache) -> dict[str, Callable[[CachedState, Quer
     return {
         "/resilience": partial(_resilience, answers),
         "/fail": partial(_failure, answers),
-        "/upgrade": partial(_of_fleet, answers, "upgrade", WhatIf(rolling=True)),
-        "/spare": partial(_of_fleet, answers, "spare", WhatIf(spare=True)),
+        "/upgrade": partial(_upgrade, answers),
+        "/spare": partial(_spare, answers),
     }
 
 
@@ -53,8 +54,14 @@ def _failure(answers: WhatIfAnswers, state: CachedState, params: QueryParams) ->
     return "failure", {**_asked(answers, state, params, "fail", what_if), "selection": None}
 
 
-def _of_fleet(answers: WhatIfAnswers, page: str, what_if: WhatIf, state: CachedState, params: QueryParams) -> _Page:
-    return page, _asked(answers, state, params, page, what_if)
+def _upgrade(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+    """Nodes that are being worked on hold up an upgrade only for now, and the page says so first."""
+    values = _asked(answers, state, params, "upgrade", WhatIf(rolling=True))
+    return "upgrade", {**values, "under_way": fleet_notices(state)}
+
+
+def _spare(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+    return "spare", _asked(answers, state, params, "spare", WhatIf(spare=True))
 
 
 def _asked(

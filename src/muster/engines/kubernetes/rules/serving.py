@@ -282,7 +282,8 @@ def _unserved(context: RuleContext, subject: str) -> Unknown | None:
     reason = f"it wants {counted(wanted, 'pod')} and has {serving:,} {doing}. " * (kind != "pod")
     if pod := next((pod for pod in pods if not _does_its_work(context, pod)), None):
         describe = shell("kubectl", "describe", "pod", "-n", namespace, pod.metadata.name)
-        reason += _state_of(pod) + " It may only be starting." * (pod.subject not in context.failing.of_pod)
+        may_be_starting = not (pod.subject in context.failing.of_pod or context.failing.is_on_lost_node(pod))
+        reason += _state_of(pod) + " It may only be starting." * may_be_starting
     return Unknown(subject, "whether it will serve", describe, reason.strip())
 
 
