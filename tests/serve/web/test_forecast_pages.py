@@ -93,6 +93,7 @@ def test_the_first_page_does_not_call_a_held_drain_under_way():
 
 
 def test_a_report_has_every_reason_for_a_refusal(tmp_path):
-    muster("forecast", "worker-a", "worker-b", "--from", ENDLESS_DRAIN, "--html", report := tmp_path / "drain.html")
+    report = tmp_path / "drain.html"
+    muster("forecast", "worker-a", "worker-b", "--from", ENDLESS_DRAIN, "--complete", "--html", report)
     refusals = report.read_text().partition('padded refusals"')[2].partition("</ul>")[0]
     assert refusals.count("<li>") == 5

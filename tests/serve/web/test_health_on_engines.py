@@ -69,3 +69,5 @@ def test_on_nomad_a_job_counts_against_its_count_and_a_dead_client_is_in_the_hea
             wait_for(lambda: "1 node is down" in page("/").partition(" · ")[0], "the headline")
             assert "Node heartbeat missed" in page("/node?name=a")
             wait_for(lambda: page("/node?name=a").count("lost job/default/web") == 2, "what ran there")
+            lost = next(word for word in page("/node?name=a").split() if word.startswith("allocation/"))
+            assert page(f"/why?subject={lost}").startswith(lost)
