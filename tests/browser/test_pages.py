@@ -119,7 +119,7 @@ def test_without_scripts_nodes_are_searched_chosen_and_forecast_together(browser
 def test_a_large_map_is_one_stop_for_each_group_and_arrows_move_in_it(page):
     with watched(fleet(100, down=["w7"])) as (visitor, _):
         page.goto(visitor.url)
-        page.get_by_role("link", name="a", exact=True).focus()
+        page.get_by_role("link", name="If the zone fails").first.focus()
         page.keyboard.press("Tab")
         expect(page.get_by_role("link", name="w7: Down")).to_be_focused()
         page.keyboard.press("Tab")
