@@ -98,6 +98,9 @@ def found(visitor, query, kind, more=""):
         ("nomad", "meta.rack=r2", "nodes", ["c2"]),
         ("nomad", "rack=r2", "nodes", ["c2"]),
         ("nomad", "datacenter!=dc2,attr.kernel.name=linux", "nodes", ["c1"]),
+        ("kubernetes", "owner=walrus", "nodes", ["w1"]),
+        ("nomad", "owner=walrus", "nodes", ["c1"]),
+        ("nomad", "meta.owner=walrus", "nodes", ["c1"]),
         ("nomad", "web", "workloads", ["job/default/web"]),
         ("nomad", ALLOCATION, "replicas", [f"allocation/default/{ALLOCATION[:8]}"]),
         ("nomad", "web.shop[0]", "replicas", [f"allocation/default/{ALLOCATION[:8]}"]),
@@ -111,15 +114,15 @@ def test_everything_is_found_by_what_an_operator_knows_of_it(request, engine, qu
 @pytest.mark.parametrize(
     ("engine", "query"),
     [
-        *(("kubernetes", query) for query in ("GUESS", "owner=GUESS", "owner!=GUESS", "disk,owner notin (GUESS)")),
-        *(("nomad", query) for query in ("GUESS", "owner=GUESS", "meta.owner=GUESS", "attr.pin!=GUESS")),
+        *(("kubernetes", query) for query in ("GUESS", "join-token=GUESS", "disk,join-token notin (GUESS)")),
+        *(("nomad", query) for query in ("GUESS", "token=GUESS", "meta.token=GUESS", "meta.token!=GUESS")),
     ],
 )
-def test_a_right_guess_at_a_withheld_value_gets_the_same_page_as_a_wrong_one(request, path, engine, query):
+def test_a_right_guess_at_a_credential_gets_the_same_page_as_a_wrong_one(request, path, engine, query):
     visitor = request.getfixturevalue(engine)
     right, wrong = (
         text(visitor, f"{path}?q={quote(query.replace('GUESS', guess))}").replace(guess, "").partition(" ago ")[2]
-        for guess in ("walrus", "quokka")
+        for guess in ("narwhal", "echidna")
     )
     assert right == wrong != ""
 
@@ -144,10 +147,11 @@ def test_the_api_takes_any_other_label(kubernetes, query):
     assert kubernetes.get(f"/api/v1/{query}").status == 200
 
 
-def test_a_withheld_value_is_not_shown_with_its_key_and_its_selector_says_why_it_finds_nothing(kubernetes):
+def test_a_withheld_value_is_neither_shown_nor_found_by_a_part(kubernetes):
     assert "walrus" not in text(kubernetes, "/node?name=w1")
     assert "owner=[hidden]" in text(kubernetes, "/search?q=owner")
-    assert "withhold the value of owner" in text(kubernetes, "/search?q=owner%3Dx")
+    assert "w1" not in text(kubernetes, "/search?q=walr") + text(kubernetes, "/search?q=owner%3Dwalr")
+    assert "join-token looks like a credential" in text(kubernetes, "/search?q=join-token%3Dx")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ A query is words, and a result has each of them in one of its fields. For nodes 
 by the code that `--selector` uses. If that picks none, `key=value` is read as a word, which matches the end of a key
 and a whole value. So `zone=a` finds `topology.kubernetes.io/zone=a`, and `rack=r1` finds `meta.rack=r1`.
 
-Whether a guess matches would give a withheld value away. So words are compared only with values as the node's page
-shows them, and a selector that compares a withheld value is not run at all.
+A word matches part of a value, and would give a withheld one away letter by letter. So words are compared only with
+values as the node's page shows them. A selector needs the whole value, and is run unless that looks like a credential.
 """
 
 import re
@@ -29,7 +29,7 @@ from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState
 from muster.text.admission_messages import HIDDEN
 from muster.text.label_selectors import keys_compared_by
-from muster.text.wording import listed, nearest_name, shell
+from muster.text.wording import listed, nearest_name
 
 _SELECTOR_SIGN = re.compile(r"[=!<>(,]")
 _MOST_WORDS = 20
@@ -117,8 +117,7 @@ def _matching_nodes(cached: CachedSnapshot, tiles: Mapping[str, NodeTile], query
     terms, notes = cached.cluster_view.search_terms, tuple[str, ...]()
     if _SELECTOR_SIGN.search(query.text):
         try:
-            _refuse_withheld(terms, query.text)
-            if picked := cached.forecaster.selected(query.text):
+            if picked := _selected(cached, terms, query.text):
                 return NodeMatches(dict.fromkeys(picked, Match(is_exact=True)))
         except InputError as error:
             notes = (str(error),)
@@ -133,16 +132,15 @@ def _matching_nodes(cached: CachedSnapshot, tiles: Mapping[str, NodeTile], query
     return NodeMatches(found, () if found else notes)
 
 
-def _refuse_withheld(terms: SearchTerms, selector: str) -> None:
-    hidden = {key for node in terms.nodes.values() for key, value in node.labels.items() if value == HIDDEN}
-    compared = set(keys_compared_by(selector))
-    if needed := sorted(hidden & compared):
-        command = shell("muster", "forecast", "--each", "--selector", selector)
-        raise InputError(f"The pages withhold the value of {listed(needed)}. A terminal can select by it: `{command}`")
-    known = {key for node in terms.nodes.values() for key in node.labels}
-    endings = tuple(sign + key for key in compared - known for sign in "./")
-    if "!" not in selector and (meant := sorted(key for key in hidden if key.endswith(endings))):
-        raise InputError(f"The pages withhold the value of {listed(meant)}.")
+def _selected(cached: CachedSnapshot, terms: SearchTerms, text: str) -> Sequence[str]:
+    """No word finds a withheld value, so a shortened key of such a label is written out for the selector."""
+    key, _, value = text.partition("=")
+    hidden = {full for node in terms.nodes.values() for full, shown in node.labels.items() if shown == HIDDEN}
+    meant = sorted(full for full in hidden if full.endswith((f".{key}", f"/{key}")))
+    is_known = any(key in node.labels for node in terms.nodes.values())
+    selector = f"{meant[0]}={value}" if meant and not is_known else text
+    cached.refuse_secret_labels(keys_compared_by(selector))
+    return cached.forecaster.selected(selector)
 
 
 def search_page(
