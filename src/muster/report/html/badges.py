@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster.model.finding import Finding, Severity
 from muster.model.finding_history import HistoryEvent, RecordedChange
-from muster.model.forecast import MoveOutcome, Verdict
+from muster.model.forecast import MoveOutcome, Prediction, Verdict
 from muster.model.journal import OperationStatus, StepOutcome
 from muster.model.placement import PlacementStatus
 
@@ -89,6 +89,13 @@ def history_badge(change: RecordedChange | None) -> Badge:
 
 def worst_tone(tones: Iterable[Tone]) -> Tone:
     return min(tones, key=RANKS.__getitem__, default=Tone.OK)
+
+
+def ranking_tone(prediction: Prediction) -> Tone:
+    """That of its worst forecast, which is the last."""
+    if any(forecast.verdict is not Verdict.SAFE for forecast in prediction.forecasts):
+        return VERDICTS[prediction.forecasts[-1].verdict].tone
+    return Tone.UNKNOWN if prediction.unknown else Tone.OK
 
 
 def tone_of(findings: Iterable[Finding], *, has_unknowns: bool) -> Tone:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from typing import TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -23,6 +24,8 @@ from muster.report.html.tables import grid_of
 from muster.report.spare import spare_headline
 from muster.text import wording
 from muster.text.escaping import escape_controls
+
+TemplateAndValues: TypeAlias = tuple[str, Mapping[str, object]]
 
 _ICONS = ("icon.svg", "icon-bad.svg", "icon-warn.svg", "icon-unknown.svg")
 ASSETS = {"muster.css": "text/css", "muster.js": "text/javascript", **dict.fromkeys(_ICONS, "image/svg+xml")}

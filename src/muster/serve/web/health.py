@@ -15,9 +15,14 @@ from muster.report.html.fleet_health import (
     set_troubles,
 )
 from muster.report.html.navigation import page_url
+from muster.report.html.node_map import NodeTile, health_tiles
 from muster.report.html.workload_list import WorkloadRow, findings_by_workload, workload_rows
 from muster.serve.cached_snapshot import CachedSnapshot
 from muster.serve.snapshot_cache import CachedState
+
+
+def tiles_of(cached: CachedSnapshot) -> Mapping[str, NodeTile]:
+    return cached.memo("health", lambda: health_tiles(cached.cluster_view.nodes, cached.check))
 
 
 def findings_of(cached: CachedSnapshot) -> Mapping[str, Sequence[Finding]]:

@@ -21,7 +21,7 @@ from muster.model.errors import InputError, MusterError
 from muster.model.serve_event import EventLevel, ServeEvent
 from muster.serve.event_log import EventSink
 from muster.serve.snapshot_cache import SnapshotCache
-from muster.serve.web import json_api, pages
+from muster.serve.web import json_api, page_routes
 from muster.serve.web.access_control import (
     DEFAULT_PORT,
     MAX_HEADER_BYTES,
@@ -39,7 +39,7 @@ _IDLE_SECONDS = 75
 
 def application(cache: SnapshotCache, access: ListenSettings, emit: EventSink) -> Starlette:
     app = Starlette(
-        routes=[*json_api.routes(cache), *pages.routes(cache)],
+        routes=[*json_api.routes(cache), *page_routes.routes(cache)],
         middleware=[Middleware(GuardMiddleware, access, emit)],
         exception_handlers={MusterError: _handle_error, HTTPStatus.NOT_FOUND: _not_found},
     )

@@ -1,41 +1,32 @@
 """The pages for a browser. Each function returns a template and its values, all from one `CachedState`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from http import HTTPStatus
-from secrets import token_hex
-from typing import TypeAlias
 
 from msgspec.structs import replace
 from starlette.datastructures import QueryParams
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
-from starlette.routing import Route
 
 from muster.model.cluster_view import ReplicaSummary
 from muster.model.diagnosis import Diagnosis
-from muster.model.errors import InputError, MusterError, UnavailableError
+from muster.model.errors import InputError, UnavailableError
 from muster.model.what_if import DrainOptions, WhatIf
 from muster.report.history import last_day
 from muster.report.html.badges import OUTLOOKS, Tone, tone_of, worst_tone
 from muster.report.html.drain_diagram import drain_diagram_of
-from muster.report.html.navigation import Freshness, paged
-from muster.report.html.node_map import MapQuery, NodeTile, drain_tiles, health_tiles, node_map
-from muster.report.html.rendering import ASSETS, asset, load_templates, render
+from muster.report.html.navigation import paged
+from muster.report.html.node_map import MapQuery, drain_tiles, node_map
+from muster.report.html.rendering import TemplateAndValues
 from muster.report.html.tables import set_tables_of
 from muster.report.html.workload_list import WorkloadRow
 from muster.report.operation_progress import progress_of
 from muster.serve.cached_snapshot import CachedSnapshot
-from muster.serve.snapshot_cache import CachedState, SnapshotCache
+from muster.serve.snapshot_cache import CachedState
 from muster.serve.web.drains_under_way import drain_notices, fleet_notices
-from muster.serve.web.health import findings_of, health_of, troubles_of, workloads_of
+from muster.serve.web.health import findings_of, health_of, tiles_of, troubles_of, workloads_of
+from muster.serve.web.parameters import page_number, required
 from muster.serve.web.search import absent_page, matching_nodes, search_page
 from muster.serve.web.selection import selection_in
-from muster.serve.web.what_if_pages import what_if_views
 from muster.text.wording import nearest_name, quoted
-
-TemplateAndValues: TypeAlias = tuple[str, Mapping[str, object]]
 
 _MACHINES_PER_SET = 10
 _SAMPLES = 8
@@ -47,7 +38,7 @@ _MOST_NODES_WITH_COMMANDS = 500
 
 def warm_up(cached: CachedSnapshot) -> None:
     """An engine builds each index at the first query that needs it, so a few are run before any request."""
-    view, nodes = cached.cluster_view, list(_health(cached))
+    view, nodes = cached.cluster_view, list(tiles_of(cached))
     # The pages of a subject that fails say so. It must not keep the snapshot from the others, or from the alerts.
     with suppress(Exception):
         troubles_of(cached)
@@ -66,14 +57,10 @@ def warm_up(cached: CachedSnapshot) -> None:
             cached.drain_offer(tuple(nodes[:1]))
 
 
-def _health(cached: CachedSnapshot) -> Mapping[str, NodeTile]:
-    return cached.memo("health", lambda: health_tiles(cached.cluster_view.nodes, cached.check))
-
-
 def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
     cached = state.require()
-    query = MapQuery(**{name: params.get(name, "") for name in MapQuery().settings}, page=_page_number(params))
-    tiles, lag, is_unfinished = _health(cached), None, False
+    query = MapQuery(**{name: params.get(name, "") for name in MapQuery().settings}, page=page_number(params))
+    tiles, lag, is_unfinished = tiles_of(cached), None, False
     if query.colour == "drain":
         try:
             each = cached.each
@@ -82,7 +69,7 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
         else:
             tiles = cached.memo(("drains", each.now), lambda: drain_tiles(cached.cluster_view.nodes, each.forecasts))
             lag = cached.check.now - each.now if cached.check.now and each.now else None
-    nodes = node_map(tiles, query, matching_nodes(cached, _health(cached), query.q).found if query.q.strip() else None)
+    nodes = node_map(tiles, query, matching_nodes(cached, tiles_of(cached), query.q).found if query.q.strip() else None)
     return "fleet", {
         "diagnosis": cached.check,
         "health": health_of(state),
@@ -94,20 +81,20 @@ def fleet(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 
 def search(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    return "search", search_page(state, _health(state.require()), params, _page_number(params))
+    return "search", search_page(state, tiles_of(state.require()), params, page_number(params))
 
 
 def finding(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    cached, code, subject = state.require(), _required(params, "code"), params.get("subject", "")
+    cached, code, subject = state.require(), required(params, "code"), params.get("subject", "")
     found = [finding for finding in cached.check.findings if finding.code == code and subject in ("", finding.subject)]
-    return "finding", {"code": code, "subject": subject, "shown": paged(found, _page_number(params))}
+    return "finding", {"code": code, "subject": subject, "shown": paged(found, page_number(params))}
 
 
 def workloads(state: CachedState, params: QueryParams) -> TemplateAndValues:
     cached, text = state.require(), params.get("q", "")
     terms = text.casefold().split()
     found = [row for row in workloads_of(cached) if all(term in row.subject.casefold() for term in terms)]
-    shown = paged(found, _page_number(params))
+    shown = paged(found, page_number(params))
     return "workloads", {
         "q": text,
         "shown": shown,
@@ -116,7 +103,7 @@ def workloads(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 
 def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    cached, target = state.require(), _required(params, "subject")
+    cached, target = state.require(), required(params, "subject")
     try:
         diagnosis = _why(cached, target)
     except InputError as error:
@@ -132,9 +119,9 @@ def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
     tones += [OUTLOOKS[placement.outlook] for placement in diagnosis.placements]
     tones += [Tone.INFO if workload else Tone.WARN for replica in replicas if not replica.is_ready]
     tones += [workload.readiness_tone] if workload else []
-    if subject.startswith("node/") and (tile := _health(cached).get(subject.removeprefix("node/"))):
+    if subject.startswith("node/") and (tile := tiles_of(cached).get(subject.removeprefix("node/"))):
         tones.append(tile.tone)
-    shown = paged(sorted(replicas, key=lambda replica: replica.is_ready), _page_number(params), 50)
+    shown = paged(sorted(replicas, key=lambda replica: replica.is_ready), page_number(params), 50)
     return "why", {
         "subject": subject,
         "diagnosis": diagnosis,
@@ -146,8 +133,8 @@ def why(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 
 def node(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    cached, name = state.require(), _required(params, "name")
-    if (tile := _health(cached).get(name)) is None:
+    cached, name = state.require(), required(params, "name")
+    if (tile := tiles_of(cached).get(name)) is None:
         if any(finding.concerns(f"node/{name}") for finding in cached.check.findings):
             return why(state, QueryParams(subject=f"node/{name}"))
         near = cached.memo(("near", name), lambda: nearest_name(name, cached.cluster_view.nodes))
@@ -172,7 +159,7 @@ def sets(state: CachedState, params: QueryParams) -> TemplateAndValues:
     chosen = [item for item in listing.value if name in ("", item.policy.name)]
     if name and not (chosen or listing.error or listing.is_awaited):
         return _absent(state, f"set/{name}", f"There is no set called {quoted(name)}.")
-    page, size = (_page_number(params), 100) if name else (1, _MACHINES_PER_SET)
+    page, size = (page_number(params), 100) if name else (1, _MACHINES_PER_SET)
     tables = set_tables_of(chosen, state.cached_snapshot.check.findings if state.cached_snapshot else ())
     shown = [(table, paged(table.rows, page, size)) for table in tables]
     return "sets", {"name": name, "sets": shown, "listing": listing, "is_unfinished": listing.is_awaited}
@@ -181,7 +168,7 @@ def sets(state: CachedState, params: QueryParams) -> TemplateAndValues:
 def operations(state: CachedState, params: QueryParams) -> TemplateAndValues:
     listing = state.operations
     items = sorted(listing.value, key=lambda item: item.record.status.is_under_way)[::-1]
-    shown = paged(items, _page_number(params), 50)
+    shown = paged(items, page_number(params), 50)
     return "operations", {
         "shown": shown,
         "rows": [progress_of(item.record, item.entries) for item in shown.items],
@@ -193,7 +180,7 @@ def operations(state: CachedState, params: QueryParams) -> TemplateAndValues:
 
 
 def operation(state: CachedState, params: QueryParams) -> TemplateAndValues:
-    wanted, listing = _required(params, "id"), state.operations
+    wanted, listing = required(params, "id"), state.operations
     if (found := next((item for item in listing.value if item.record.id == wanted), None)) is None:
         if listing.error or listing.is_awaited:
             raise UnavailableError(f"The journal has not been read. {listing.error or ''}".strip())
@@ -201,14 +188,14 @@ def operation(state: CachedState, params: QueryParams) -> TemplateAndValues:
     progress = progress_of(found.record, found.entries)
     return "operation", {
         "progress": progress,
-        "steps": paged(progress.steps[::-1], _page_number(params)),
+        "steps": paged(progress.steps[::-1], page_number(params)),
         "listing": listing,
     }
 
 
 def _absent(state: CachedState, subject: str, problem: str) -> TemplateAndValues:
     """Other pages link to whatever they name, so such a subject has a page although it was not read."""
-    if values := absent_page(state, _health(state.require()), subject):
+    if values := absent_page(state, tiles_of(state.require()), subject):
         return "search", values
     raise InputError(problem)
 
@@ -216,7 +203,7 @@ def _absent(state: CachedState, subject: str, problem: str) -> TemplateAndValues
 def history(state: CachedState, params: QueryParams) -> TemplateAndValues:
     rows = last_day(state.history, (item.record for item in state.operations.value)) if state.history else []
     return "history", {
-        "shown": paged(rows, _page_number(params)),
+        "shown": paged(rows, page_number(params)),
         "troubles": health_of(state).troubles,
         "is_unfinished": state.is_live and not state.history,
     }
@@ -269,18 +256,7 @@ def _drain(
     }
 
 
-def _required(params: QueryParams, name: str) -> str:
-    if not (value := params.get(name)):
-        raise InputError(f"The URL needs the parameter {name}.")
-    return value
-
-
-def _page_number(params: QueryParams) -> int:
-    text = params.get("page", "")
-    return int(text) if text.isdecimal() and len(text) < 10 else 1
-
-
-_VIEWS: dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]] = {
+VIEWS: dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]] = {
     "/": fleet,
     "/search": search,
     "/finding": finding,
@@ -293,68 +269,3 @@ _VIEWS: dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]] = {
     "/operation": operation,
     "/history": history,
 }
-_PROCESS = token_hex(4)
-"""Generations begin again when the server does."""
-
-
-def routes(cache: SnapshotCache) -> list[Route]:
-    load_templates()
-    cache.prepare = warm_up
-    return [
-        *(Route(path, partial(_page, cache, view)) for path, view in (_VIEWS | what_if_views(cache)).items()),
-        *(Route(f"/static/{name}", partial(_asset, name)) for name in ASSETS),
-        Route("/pulse", partial(_pulse, cache)),
-    ]
-
-
-def _page(
-    cache: SnapshotCache, view: Callable[[CachedState, QueryParams], TemplateAndValues], request: Request
-) -> Response:
-    state = cache.cached_state()
-    try:
-        template, values = view(state, request.query_params)
-    except InputError as error:
-        return _problem(state, HTTPStatus.NOT_FOUND, "There is nothing to show", error)
-    except MusterError as error:
-        return _problem(state, HTTPStatus.SERVICE_UNAVAILABLE, "Cannot tell", error)
-    return HTMLResponse(render(template, _freshness(state, is_unfinished=bool(values.get("is_unfinished"))), values))
-
-
-def _problem(state: CachedState, status: HTTPStatus, headline: str, error: MusterError) -> Response:
-    freshness = _freshness(state, is_unfinished=status is HTTPStatus.SERVICE_UNAVAILABLE)
-    return HTMLResponse(
-        render("problem", freshness, {"headline": headline, "message": state.source.added_within(str(error))}), status
-    )
-
-
-def _freshness(state: CachedState, *, is_unfinished: bool) -> Freshness:
-    return Freshness(
-        engine=state.cached_snapshot.snapshot.engine if state.cached_snapshot else "",
-        now=state.cached_snapshot.snapshot.now if state.cached_snapshot else None,
-        age=state.age,
-        is_live=state.is_live,
-        source=state.source,
-        error=state.error,
-        # Files never change once they are read.
-        version=_version(state) if state.is_live or is_unfinished else "",
-        is_unfinished=is_unfinished,
-        tone=health_of(state).tone,
-        history=state.history,
-    )
-
-
-def _version(state: CachedState) -> str:
-    errors = state.error, state.operations.error, state.sets.error
-    return f"{_PROCESS}.{state.generation}.{hash(errors):x}"
-
-
-async def _pulse(cache: SnapshotCache, _request: Request) -> Response:
-    """It takes no thread, so that an open page is not told that a busy server has gone."""
-    state = cache.cached_state()
-    ages = {"cluster": state.age, "operations": state.operations.age, "sets": state.sets.age}
-    seconds = {name: age.total_seconds() for name, age in ages.items() if age is not None}
-    return JSONResponse({"edition": _version(state), "ages": seconds})
-
-
-async def _asset(name: str, _request: Request) -> Response:
-    return Response(asset(name), media_type=ASSETS[name], headers={"Cache-Control": "private, max-age=86400"})

@@ -1,6 +1,6 @@
 """The pages of what-ifs: resilience, one failure, a rolling upgrade, and spare nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from starlette.datastructures import QueryParams
@@ -10,17 +10,18 @@ from muster.forecast.prediction import NO_GROUP
 from muster.model.errors import InputError
 from muster.model.what_if import WhatIf
 from muster.report.html.navigation import page_url, paged
+from muster.report.html.rendering import TemplateAndValues
 from muster.serve.snapshot_cache import CachedState, SnapshotCache
 from muster.serve.web.drains_under_way import fleet_notices
+from muster.serve.web.parameters import page_number
 from muster.serve.web.selection import selection_in
 from muster.serve.what_if_answers import WhatIfAnswers
 
-_Page = tuple[str, Mapping[str, object]]
 _GROUPINGS = ("zone", "pool")
 _TILES_PER_PAGE = 60
 
 
-def what_if_views(cache: SnapshotCache) -> dict[str, Callable[[CachedState, QueryParams], _Page]]:
+def what_if_views(cache: SnapshotCache) -> dict[str, Callable[[CachedState, QueryParams], TemplateAndValues]]:
     answers = WhatIfAnswers(cache.app_context.forecast, cache.clock)
     return {
         "/resilience": partial(_resilience, answers),
@@ -30,7 +31,7 @@ def what_if_views(cache: SnapshotCache) -> dict[str, Callable[[CachedState, Quer
     }
 
 
-def _resilience(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+def _resilience(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> TemplateAndValues:
     """A cluster in one zone is not meant to survive its loss, so it is first shown node by node."""
     cached = state.require()
     zones = cached.memo("zones", lambda: {node.zone for node in cached.cluster_view.nodes.values()} - {""})
@@ -38,12 +39,11 @@ def _resilience(answers: WhatIfAnswers, state: CachedState, params: QueryParams)
     by = params["by"] if params.get("by") in choices else "zone" if len(zones) > 1 else "node"
     what_if = WhatIf(fail=True, each=True, by=by if by in _GROUPINGS else None)
     values = _asked(answers, state, params, "resilience", what_if)
-    number = params.get("page", "")
-    pages = partial(paged, number=int(number) if number.isdecimal() and len(number) < 10 else 1, size=_TILES_PER_PAGE)
+    pages = partial(paged, number=page_number(params), size=_TILES_PER_PAGE)
     return "resilience", {**values, "by": by, "choices": choices, "paged": pages}
 
 
-def _failure(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+def _failure(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> TemplateAndValues:
     if (by := params.get("by")) is None:
         selection = selection_in(state.require(), params)
         what_if = WhatIf(fail=True, nodes=selection.nodes)
@@ -54,13 +54,13 @@ def _failure(answers: WhatIfAnswers, state: CachedState, params: QueryParams) ->
     return "failure", {**_asked(answers, state, params, "fail", what_if), "selection": None}
 
 
-def _upgrade(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+def _upgrade(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> TemplateAndValues:
     """Nodes that are being worked on hold up an upgrade only for now, and the page says so first."""
     values = _asked(answers, state, params, "upgrade", WhatIf(rolling=True))
     return "upgrade", {**values, "under_way": fleet_notices(state)}
 
 
-def _spare(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> _Page:
+def _spare(answers: WhatIfAnswers, state: CachedState, params: QueryParams) -> TemplateAndValues:
     return "spare", _asked(answers, state, params, "spare", WhatIf(spare=True))
 
 
