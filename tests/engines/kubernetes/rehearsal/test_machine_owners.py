@@ -195,6 +195,16 @@ def test_a_machine_that_ranks_as_high_must_go_too(version, rival):
     assert members(cluster, "md") == (2, ["b", "c"])
 
 
+def test_machines_that_go_in_one_write_keep_to_the_autoscalers_minimum():
+    marked = meta(annotations={f"{GROUP}/delete-machine": "yes"})
+    cluster = cluster_with({"a": marked, "b": marked, "md": meta(annotations={BOUNDS.format("min"): "2"})})
+    with pytest.raises(StepRefusedError, match="could take b instead"):
+        delete(cluster, "a")
+    with pytest.raises(StepRefusedError, match="keeps at least 2"):
+        delete(cluster, "b")
+    assert members(cluster, "md") == (3, ["a", "b", "c"])
+
+
 def test_a_machine_that_its_set_passed_over_is_deleted_without_lowering_the_count_again():
     delete(cluster := cluster_with({"md": meta(annotations={"muster/shrunk-for": "Machine-c"})}), "c")
     assert members(cluster, "md") == (3, ["a", "b", "md-1-new1"])

@@ -116,13 +116,19 @@ def _cannot_shrink(group: MachineGroup, machine: ClusterApiMachine, now: datetim
         return f"{name} has {counted(len(group.staying), 'Machine')} and wants {wanted}, so it is changing"
     if not group.shrunk_for and (machine_set.spec.replicas != wanted or not _is_observed(group.scaled)):
         return f"Cluster API has not yet acted on the last change to {name}"
-    if wanted <= (least := group.scaled.bound("min") or 0):
-        return f"the cluster autoscaler keeps at least {counted(least, 'Machine')} in {name}. Lower its minimum first"
+    if reason := _below_minimum(group, wanted - 1):
+        return reason
     is_by_age = "Oldest" in (machine_set.spec.delete_policy, machine_set.spec.deletion.order)
     for other in group.staying if is_by_age and not _annotation_ranks_first(machine) else ():
         if other.name != machine.name and now - (other.metadata.creation_timestamp or now) > _AGE_TO_TIE:
             return f"{name} could take {other.name} instead, which is over a year old; set its deletePolicy to Random"
     return None
+
+
+def _below_minimum(group: MachineGroup, count: int) -> str | None:
+    if count >= (least := group.scaled.bound("min") or 0):
+        return None
+    return f"the cluster autoscaler keeps at least {counted(least, 'Machine')} in {group.name}. Lower its minimum first"
 
 
 def _is_observed(scaled: Scalable) -> bool:
@@ -174,9 +180,12 @@ def next_write(index: ObjectIndex, machine: ClusterApiMachine, operation: str, n
         )
     for rival in rivals:
         _require_deletable(index, rival, group, operation, now)
+    count = group.scaled.spec.replicas - 1 - len(rivals)
+    if reason := _below_minimum(group, count):
+        raise StepRefusedError(f"{machine.subject} cannot be deleted: {reason}.")
     record = " ".join(identity(going.metadata) for going in (*group.shrunk_for, machine, *rivals))
     annotations = {SHRUNK_FOR: record, cluster_api_machines.SHRUNK_IN: index.identity or ""}
-    return Resize(group.kind, group.scaled, group.scaled.spec.replicas - 1 - len(rivals), annotations)
+    return Resize(group.kind, group.scaled, count, annotations)
 
 
 def _is_passed_over(group: MachineGroup) -> bool:
