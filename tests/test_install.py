@@ -21,7 +21,7 @@ pytestmark = pytest.mark.install
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 _PRODUCT = re.compile(
     r"muster/([\w/]+\.py|py\.typed|engines/\w+/examples/[\w-]+/\w+\.json|"
-    r"report/html/(static|templates)/\w+\.(html|css|js|svg))"
+    r"report/html/(static|templates)/[\w-]+\.(html|css|js|svg))"
 )
 _WAYS = ("wheel", "git-with-the-oldest-libraries")
 _TOP = ".gitignore Dockerfile LICENSE Makefile PKG-INFO README.md benchmarks deploy docs pyproject.toml src tests"
