@@ -48,6 +48,13 @@ def test_a_ready_node_is_suspected_if_its_lease_lags_behind_the_others():
     assert told(*nodes, lease("old", renewed=30), lease("b", renewed=30)) == []
 
 
+@pytest.mark.parametrize(("renewed", "findings"), [(30, DOWN), (2, [])])
+def test_a_node_that_was_suspected_for_its_lease_is_still_reported_just_after_it_is_marked(renewed, findings):
+    marked = node("old", "Unknown", since=1)
+    marked["status"]["conditions"][0]["lastHeartbeatTime"] = ago(renewed)
+    assert told(marked, lease("old", renewed), node("b"), lease("b")) == findings
+
+
 def test_a_dead_node_its_terminating_pods_and_its_machine_are_one_finding():
     pods = [pod(name, on="old", deletionTimestamp=ago(20)) for name in ("db-0", "db-1")]
     (finding,) = check(node("old", "Unknown"), machine("m", "old", deleting=30), *pods).findings

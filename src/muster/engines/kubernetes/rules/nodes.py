@@ -150,21 +150,27 @@ def describe_node(node: Node) -> str:
 
 
 def _ready_with_stale_lease(context: RuleContext) -> Iterator[Fault]:
-    """Without a node controller, Ready stays True. Leases are compared with their peers, as the input may be old."""
+    """Without a node controller, Ready stays True. Leases are compared with their peers, as the input may be old.
+
+    A node that was reported so stays reported once it is marked, or its finding would clear and then appear again.
+    """
     cluster = context.cluster
     if not cluster.renewals or cluster.now is None:
         return
     usual = min(cluster.now, median_high(cluster.renewals.values()))
     for node in cluster.nodes:
         ready, renewed = node.condition("Ready"), cluster.renewals.get(node.name)
-        if not (node.is_ready and ready and renewed):
+        is_just_marked = node.is_silent and down_for(node, context) is None
+        if not (ready and renewed and (node.is_ready or is_just_marked)):
             continue
         last_heard = max(renewed, cluster.kubelet_time(node, ready.last_heartbeat_time) or renewed)
-        if usual - last_heard >= _down_threshold(node, context):
+        last_ready = min(usual, cluster.now - _not_ready_for(node, cluster))
+        if last_ready - last_heard >= _down_threshold(node, context):
             silence = format_duration(cluster.since(renewed))
+            marked = "It is marked Ready" if node.is_ready else "It was marked Ready until lately"
             yield Fault(
                 node.subject,
-                f"It is marked Ready, but its kubelet has not renewed its Lease for {silence}.",
+                f"{marked}, but its kubelet has not renewed its Lease for {silence}.",
                 (f"Other nodes renewed theirs {format_duration(usual - renewed)} later.",),
                 Remedy(
                     "Check the kubelet and its clock, and the controller manager, which should have marked the node.",
