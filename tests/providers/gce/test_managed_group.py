@@ -39,6 +39,22 @@ def test_it_lists_every_page_of_its_own_members(lab, web):
     assert all(member.addresses and member.launched_at and not member.is_outdated for member in state.members)
 
 
+def test_a_member_is_destroyed_through_its_group_although_another_goes_between_two_pages(lab, provider):
+    group = lab.group(zone=ZONES[0], size=3, instanceLifecyclePolicy={"defaultActionOnFailure": "DO_NOTHING"})
+    kept, _, last = lab.instances
+
+    def deleting_the_second(forward):
+        reply = forward()
+        if group["targetSize"] == 3:
+            lab.members["web"][1]["currentAction"], group["targetSize"] = "DELETING", 2
+            lab.settle()
+        return reply
+
+    with lab.fault("instanceGroupManagers.listManagedInstances", deleting_the_second):
+        provider.destroy(last)
+    assert (list(lab.instances), group["targetSize"], provider.find(last)) == ([kept], 1, None)
+
+
 def test_a_missing_group_is_an_error_that_mentions_the_zone(lab, provider):
     lab.group(zone=ZONES[0])
     with pytest.raises(ProviderError, match="A zonal group needs its zone"):

@@ -35,6 +35,7 @@ from muster.text.wording import shell
 # The journal keeps these names, and so knows which mode to go back to.
 _AUTOSCALING = {"autoscaling": "ON", "scale-out autoscaling": "ONLY_SCALE_OUT"}
 _MOST_WITHOUT_PAGES = 1000
+_MOST_LISTINGS = 5
 _CREATED_BY = re.compile(r"projects/[^/]+/(?:zones/(?P<zone>[^/]+)|regions/[^/]+)/instanceGroupManagers/(?P<name>.+)")
 
 
@@ -127,15 +128,25 @@ class ManagedGroup:
         raise ProviderError(f"{self.region.project} has no managed instance group {self.name} in {place}.")
 
     def _managed(self, manager: GroupManager) -> list[ManagedInstance]:
-        method = self._method("InstanceGroupManagers.list_managed_instances")
-        pages = self.region.client.pages(method, ManagedInstancePage, **self._address)
-        entries = [managed for page in pages for managed in page.managed_instances]
+        entries = self._steady_listing()
         if manager.list_managed_instances_results != "PAGINATED" and len(entries) >= _MOST_WITHOUT_PAGES:
             raise ProviderError(
                 f"The group {self.name} lists only {len(entries)} instances. "
                 "Set its listManagedInstancesResults to PAGINATED."
             )
         return entries
+
+    def _steady_listing(self) -> list[ManagedInstance]:
+        """An instance that goes between two pages may make the second skip another, which would pass for no member."""
+        method, before = self._method("InstanceGroupManagers.list_managed_instances"), None
+        for _ in range(_MOST_LISTINGS):
+            pages = list(self.region.client.pages(method, ManagedInstancePage, **self._address))
+            entries = [managed for page in pages for managed in page.managed_instances]
+            instances = [managed.instance for managed in entries]
+            if len(pages) == 1 or instances == before:
+                return entries
+            before = instances
+        raise ProviderError(f"The instances of the group {self.name} kept changing while they were listed.")
 
     def _member(self, managed: ManagedInstance, machine: GceInstance | None) -> GroupMember:
         power = power_of(machine, managed)
