@@ -35,7 +35,9 @@ def test_a_set_grows_rolls_heals_and_shrinks_under_a_service(engine, kind):
             server.wait_for("done")
         wait_for(lambda: len(cluster.serving()) == REPLICAS, "the service to recover")
         operator.assert_in_order(3)
-        assert old - machines.left() == {victim}
+        assert victim not in machines.left()
+        # A regional group may put the new machine in another zone. One more is then replaced, to even the zones out.
+        assert len(old - machines.left()) <= (2 if kind == "regional" else 1)
 
         with sampling(cluster) as after:
             operator.run("scale", "web", 1, "--yes", "--max-out", 2)
