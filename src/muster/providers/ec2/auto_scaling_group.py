@@ -26,6 +26,7 @@ from muster.providers.ec2.aws_responses import (
     provider_id,
     template_version_of,
 )
+from muster.providers.group_size import raised_size
 from muster.text.wording import shell
 
 _SCALING_PROCESSES = (AZ_REBALANCE, "AlarmNotification", "ScheduledActions")
@@ -64,16 +65,9 @@ class AsgNodeGroup:
     def launch(self, orders: Sequence[LaunchRequest], desired: int | None) -> None:
         if not orders:
             return
-        if desired is None:
-            raise StepFailedError(f"Cannot grow the group {self.name} without the count to start from.")
-        group, wanted = self.account.group(self.name), desired + len(orders)
-        if group.desired_capacity == wanted:
+        group = self.account.group(self.name)
+        if (wanted := raised_size(self.name, "desired capacity", group.desired_capacity, desired, len(orders))) is None:
             return
-        if group.desired_capacity != desired:
-            raise StepFailedError(
-                f"Someone else changed the desired capacity of the group {self.name} "
-                f"from {desired} to {group.desired_capacity}."
-            )
         if wanted > group.max_size:
             raise StepFailedError(
                 f"Cannot grow the group {self.name} to {wanted}: its maximum is {group.max_size}. Raise the maximum."

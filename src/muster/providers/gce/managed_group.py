@@ -30,6 +30,7 @@ from muster.providers.gce.responses import (
     power_of,
     provider_id,
 )
+from muster.providers.group_size import raised_size
 from muster.text.wording import shell
 
 # The journal keeps these names, and so knows which mode to go back to.
@@ -70,16 +71,9 @@ class ManagedGroup:
     def launch(self, orders: Sequence[LaunchRequest], desired: int | None) -> None:
         if not orders:
             return
-        if desired is None:
-            raise StepFailedError(f"Cannot grow the group {self.name} without the count to start from.")
-        manager, wanted = self._manager(), desired + len(orders)
-        if manager.target_size == wanted:
+        manager = self._manager()
+        if (wanted := raised_size(self.name, "target size", manager.target_size, desired, len(orders))) is None:
             return
-        if manager.target_size != desired:
-            raise StepFailedError(
-                f"Someone else changed the target size of the group {self.name} "
-                f"from {desired} to {manager.target_size}."
-            )
         if obstacle := manager.obstacle or _autoscaling(self._autoscaler(manager)):
             raise StepFailedError(f"Cannot add machines: {obstacle}.")
         self.region.client.write(self._method("InstanceGroupManagers.resize"), **self._address, size=wanted)
